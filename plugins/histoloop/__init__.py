@@ -1,0 +1,38 @@
+"""Train on outlined whole-slide images, segment new slides and score the result."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from histoloop.core.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from histoloop.core.errors import InputError as InputError
+    from histoloop.core.progress import reporting_to as reporting_to
+    from histoloop.jobs.demo import demo as demo
+    from histoloop.jobs.evaluate import evaluate as evaluate
+    from histoloop.jobs.segment import SlidesFailed as SlidesFailed
+    from histoloop.jobs.segment import segment as segment
+    from histoloop.jobs.train import train as train
+    from histoloop.models.file import read_model as read_model
+    from histoloop.training.recipe import Recipe as Recipe
+
+# Loaded on first use, so that one job never pays for the imports of another.
+_HOMES = {
+    "InputError": "core.errors",
+    "Recipe": "training.recipe",
+    "SlidesFailed": "jobs.segment",
+    "demo": "jobs.demo",
+    "evaluate": "jobs.evaluate",
+    "read_model": "models.file",
+    "reporting_to": "core.progress",
+    "segment": "jobs.segment",
+    "train": "jobs.train",
+}
+__all__ = ["__version__"]
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'histoloop' has no attribute {name!r}")
+    return getattr(import_module(f"histoloop.{_HOMES[name]}"), name)

@@ -1,0 +1,35 @@
+"""Counting a model's probabilities against the drawn outlines, tile by tile."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from shapely import Geometry
+
+from histoloop.analysis.scores import ROC_BINS
+from histoloop.core.arrays import Floats, Mask
+from histoloop.core.grid import Window
+from histoloop.outlines.rasterise import Stencil
+
+# Bins are even in log-odds, since most probabilities lie very near 0 or 1.
+_LOG_ODDS = 12
+
+
+class RocCounter:
+    """One class's histogram, over the region's tissue and drawn outlines."""
+
+    def __init__(self, drawn: Sequence[Geometry], region: Stencil, span: tuple[float, float]):
+        self.histogram = np.zeros((2, ROC_BINS), np.int64)
+        self._drawn = Stencil(drawn)
+        self._region = region
+        self._span = span
+
+    def add(self, window: Window, probability: Floats, tissue: Mask) -> None:
+        """Count a window of samples that lie `span` level-0 pixels apart."""
+        x, y = self._span
+        to_slide = np.array([[x, 0, window.left * x], [0, y, window.top * y]])
+        drawn = self._drawn.draw(to_slide, window.width, window.height)
+        counts = self._region.draw(to_slide, window.width, window.height) & (tissue | drawn)
+        chance = probability[counts].clip(1e-6, 1 - 1e-6)
+        place = (np.log(chance / (1 - chance)) / _LOG_ODDS + 1) / 2 * ROC_BINS
+        bins = place.clip(0, ROC_BINS - 1).astype(np.intp) + ROC_BINS * drawn[counts]
+        self.histogram += np.bincount(bins, minlength=2 * ROC_BINS).reshape(2, ROC_BINS)

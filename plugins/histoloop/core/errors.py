@@ -1,0 +1,14 @@
+"""The one error that users see without a traceback."""
+
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Something the user can fix. The message names the file, the cause and the remedy."""
+
+
+def quoted(names: Iterable[object], *, most: int = 12) -> str:
+    """List names for a message, cut short when there are many."""
+    shown = [repr(str(name)) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest if shown else "none"

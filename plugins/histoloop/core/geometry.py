@@ -1,0 +1,87 @@
+"""Turning whatever people drew into valid areas."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import shapely
+from shapely import Geometry, Polygon
+
+from histoloop.core.arrays import Coordinates
+
+
+def polygons_of(geometry: Geometry) -> list[Polygon]:
+    """The areas in any geometry, without its lines and points."""
+    parts = shapely.get_parts(shapely.get_parts(geometry))
+    return [part for part in parts if isinstance(part, Polygon) and not part.is_empty]
+
+
+def as_area(geometry: Geometry) -> Geometry:
+    parts = polygons_of(geometry)
+    return parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts)
+
+
+def enclosed(ring: Coordinates, holes: Sequence[Coordinates] = ()) -> Geometry:
+    """The area inside a ring that may be unclosed, self-crossing or collapsed (then empty)."""
+    if len(ring) < 3:
+        return Polygon()
+    area = Polygon(ring, [hole for hole in holes if len(hole) >= 3])
+    # "structure" keeps the loop filled where a pen stroke runs past its own start.
+    return area if area.is_valid else as_area(shapely.make_valid(area, method="structure"))
+
+
+def stroke(points: Coordinates) -> Geometry:
+    """A line through the points, or the point where there is only one."""
+    return shapely.LineString(points) if len(points) > 1 else shapely.MultiPoint(points)
+
+
+def ellipse(centre: Sequence[float], width: float, height: float, angle: float = 0) -> Geometry:
+    turn = np.linspace(0, 2 * np.pi, 128, endpoint=False)
+    return _placed(np.column_stack([np.cos(turn), np.sin(turn)]), centre, width, height, angle)
+
+
+def rectangle(centre: Sequence[float], width: float, height: float, angle: float = 0) -> Geometry:
+    corners = np.array([(-1.0, -1), (1, -1), (1, 1), (-1, 1)])
+    return _placed(corners, centre, width, height, angle)
+
+
+def _placed(
+    unit: Coordinates, centre: Sequence[float], width: float, height: float, angle: float
+) -> Geometry:
+    """Stretch a unit figure and turn it clockwise on screen, as HistomicsUI does."""
+    cos, sin = np.cos(angle), np.sin(angle)
+    return enclosed(unit * (width / 2, height / 2) @ [[cos, sin], [-sin, cos]] + centre)
+
+
+def connected_groups(count: int, pairs: Iterable[Sequence[int]]) -> list[list[int]]:
+    """Group the numbers below `count` that are linked by any chain of pairs."""
+    leader = list(range(count))
+
+    def find(item: int) -> int:
+        while leader[item] != item:
+            leader[item] = leader[leader[item]]
+            item = leader[item]
+        return item
+
+    for first, second in pairs:
+        leader[find(first)] = find(second)
+    groups: dict[int, list[int]] = {}
+    for item in range(count):
+        groups.setdefault(find(item), []).append(item)
+    return list(groups.values())
+
+
+def touching_groups(geometries: Sequence[Geometry]) -> list[list[int]]:
+    """Group the indices of geometries that touch or overlap."""
+    array = np.array(geometries, dtype=object)
+    pairs = shapely.STRtree(array).query(array, "intersects")
+    return connected_groups(len(array), pairs.T.tolist())
+
+
+def merged(geometries: Sequence[Geometry]) -> Geometry:
+    """The union of areas. Only those that touch pay for an overlay."""
+    parts = [
+        part
+        for group in touching_groups(geometries)
+        for part in polygons_of(shapely.union_all([geometries[index] for index in group]))
+    ]
+    return shapely.MultiPolygon(parts)

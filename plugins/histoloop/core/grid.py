@@ -1,0 +1,78 @@
+"""Rectangles of pixels, and the physical size of a pixel."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Window(NamedTuple):
+    """Whole pixels of some grid. Right and bottom are exclusive."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+    @classmethod
+    def around(cls, left: float, top: float, right: float, bottom: float) -> "Window":
+        return cls(math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom))
+
+    @property
+    def width(self) -> int:
+        return self.right - self.left
+
+    @property
+    def height(self) -> int:
+        return self.bottom - self.top
+
+    @property
+    def is_empty(self) -> bool:
+        return self.width <= 0 or self.height <= 0
+
+    def grown(self, margin: int) -> "Window":
+        left, top, right, bottom = self
+        return Window(left - margin, top - margin, right + margin, bottom + margin)
+
+    def scaled(self, x: float, y: float) -> "Window":
+        """The same area, rounded outwards, on a grid with `x` and `y` times as many pixels."""
+        return Window.around(self.left * x, self.top * y, self.right * x, self.bottom * y)
+
+    def within(self, other: "Window") -> "Window":
+        return Window(
+            max(self.left, other.left),
+            max(self.top, other.top),
+            min(self.right, other.right),
+            min(self.bottom, other.bottom),
+        )
+
+    def slices(self, frame: "Window") -> tuple[slice, slice]:
+        """Index this window in an array that holds `frame`."""
+        return (
+            slice(self.top - frame.top, self.bottom - frame.top),
+            slice(self.left - frame.left, self.right - frame.left),
+        )
+
+    def tiles(self, width: int, height: int) -> Iterator["Window"]:
+        """Yield, in row order, the tiles of a grid anchored at the origin that this touches."""
+        for top in range(self.top - self.top % height, self.bottom, height):
+            for left in range(self.left - self.left % width, self.right, width):
+                yield Window(left, top, left + width, top + height)
+
+
+class PixelSize(NamedTuple):
+    """Micrometres per level-0 pixel. Some scanners' pixels are not quite square."""
+
+    x: float
+    y: float
+
+    @property
+    def area(self) -> float:
+        return self.x * self.y
+
+    @property
+    def mean(self) -> float:
+        return math.sqrt(self.area)
+
+    def span(self, micrometres: float) -> tuple[float, float]:
+        """How many level-0 pixels a length covers, across and down."""
+        return micrometres / self.x, micrometres / self.y

@@ -1,0 +1,19 @@
+"""What people vouch for on one slide: the input of training and of scoring."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from shapely import Geometry
+
+from histoloop.core.layers import Colour
+
+
+@dataclass(frozen=True)
+class Truth:
+    outlines: Mapping[str, tuple[Geometry, ...]]
+    """Areas by class. An empty class is known to be absent; a missing one is unknown."""
+
+    region: Geometry
+    """Where the outlines are complete: the reviewed regions or the slide, less what is ignored."""
+
+    colours: Mapping[str, Colour]

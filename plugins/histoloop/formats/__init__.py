@@ -1,0 +1,1 @@
+"""Annotation files and slide tables, to and from plain values."""

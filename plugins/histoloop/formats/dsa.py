@@ -1,0 +1,135 @@
+"""The Digital Slide Archive's annotation documents."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import shapely
+from shapely import Geometry
+
+from histoloop.core.arrays import Coordinates
+from histoloop.core.geometry import ellipse, enclosed, polygons_of, rectangle, stroke
+from histoloop.core.layers import Colour, Heatmap, Layer, Shape, class_colour
+from histoloop.formats.coordinates import checked
+
+Document: TypeAlias = dict[str, Any]
+
+_NOT_SHAPES = ("heatmap", "griddata", "image", "pixelmap")
+# A freehand outline saved without `closed` ends near its start; a measuring line does not.
+_MAX_GAP_SHARE = 0.2
+
+
+def parse_documents(content: bytes) -> list[Document]:
+    """The documents of a file: one, a list of them, or the server's dump of either."""
+    try:
+        found = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is not valid JSON: {error}") from error
+    documents = []
+    for entry in found if isinstance(found, list) else [found]:
+        document = entry.get("annotation", entry) if isinstance(entry, dict) else None
+        if not isinstance(document, dict) or not isinstance(document.get("elements"), list):
+            raise ValueError("it is not DSA annotation JSON (a document needs a list of elements)")
+        page = entry.get("_elementQuery")
+        if isinstance(page, dict) and page.get("returned", 0) != page.get("count", 0):
+            raise ValueError("it holds only one page of a layer's elements; download it whole")
+        documents.append(document)
+    return documents
+
+
+def to_layer(document: Document) -> Layer:
+    name = str(document.get("name") or "").strip()
+    shapes = []
+    colour = None
+    for number, element in enumerate(document["elements"], 1):
+        try:
+            if element["type"] not in _NOT_SHAPES:
+                group = str(element.get("group") or "").strip()
+                shapes.append(Shape(_geometry(element), group, dict(element.get("user") or {})))
+                colour = colour or _parse_colour(str(element.get("lineColor")))
+        except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise ValueError(f"element {number} of layer {name!r} is malformed: {cause}") from error
+    attributes = document.get("attributes")
+    return Layer(name, tuple(shapes), colour, attributes if isinstance(attributes, dict) else {})
+
+
+def _geometry(element: Document) -> Geometry:
+    kind = element["type"]
+    if kind in ("polyline", "arrow"):
+        points = checked(element["points"])
+        if element.get("closed") or _ends_meet(points):
+            return enclosed(points, [checked(hole) for hole in element.get("holes") or ()])
+        return stroke(points)
+    centre = checked([element["center"]])[0]
+    if kind == "point":
+        return shapely.Point(centre)
+    if kind == "circle":
+        return ellipse(centre, *2 * checked([[element["radius"]] * 2])[0])
+    if kind not in ("rectangle", "rectanglegrid", "ellipse"):
+        raise ValueError(f"{kind!r} is not a type of element")
+    (width, height), (angle, _) = checked(
+        [(element["width"], element["height"]), (element.get("rotation") or 0, 0)]
+    )
+    return (ellipse if kind == "ellipse" else rectangle)(centre, width, height, angle)
+
+
+def _ends_meet(points: Coordinates) -> bool:
+    if len(points) < 4:
+        return False
+    length = np.linalg.norm(np.diff(points, axis=0), axis=1).sum()
+    return bool(np.linalg.norm(points[-1] - points[0]) <= _MAX_GAP_SHARE * length)
+
+
+def _parse_colour(text: str) -> Colour | None:
+    if match := re.fullmatch(r"#(\w\w)(\w\w)(\w\w)(?:\w\w)?", text, re.ASCII):
+        red, green, blue = (int(part, 16) for part in match.groups())
+    elif match := re.match(r"rgba?\(\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)", text):
+        red, green, blue = (min(255, int(part)) for part in match.groups())
+    else:
+        return None
+    return red, green, blue
+
+
+def to_document(layer: Layer) -> Document:
+    """A document with one closed polyline per polygon, and the layer's heatmap."""
+    rgb = ",".join(map(str, layer.colour or class_colour(0)))
+    elements = [
+        {
+            "type": "polyline",
+            "closed": True,
+            "points": _ring(polygon.exterior),
+            **({"holes": [_ring(hole) for hole in polygon.interiors]} if polygon.interiors else {}),
+            "lineColor": f"rgb({rgb})",
+            "fillColor": f"rgba({rgb},0.2)",
+            "lineWidth": 2,
+            "group": shape.group or layer.name,
+            "user": dict(shape.properties),
+        }
+        for shape in layer.shapes
+        for polygon in polygons_of(shape.geometry)
+    ]
+    if layer.heatmap:
+        elements.append(_heatmap_element(layer.heatmap, rgb))
+    return {"name": layer.name, "attributes": dict(layer.attributes), "elements": elements}
+
+
+def _ring(ring: shapely.LinearRing) -> list[list[float]]:
+    return [[x, y, 0] for x, y in shapely.get_coordinates(ring)[:-1].tolist()]
+
+
+def _heatmap_element(heatmap: Heatmap, rgb: str) -> Document:
+    return {
+        "type": "heatmap",
+        "points": [[x, y, 0, value] for x, y, value in heatmap.points.tolist()],
+        "radius": round(1.5 * heatmap.spacing, 1),
+        "scaleWithZoom": True,
+        "colorRange": [f"rgba({rgb},0)", f"rgba({rgb},0.8)"],
+        "rangeValues": [0, 1],
+    }
+
+
+def dump_documents(documents: Sequence[Document]) -> bytes:
+    return json.dumps(documents, separators=(",", ":"), allow_nan=False).encode()

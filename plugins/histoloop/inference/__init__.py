@@ -1,0 +1,1 @@
+"""The stream from a slide to outlines."""

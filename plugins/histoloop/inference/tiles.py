@@ -1,0 +1,114 @@
+"""Reading tissue and running the network on it, a few tiles ahead of the consumer."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from histoloop.core.arrays import Floats, Mask
+from histoloop.core.grid import Window
+from histoloop.core.progress import report
+from histoloop.core.threads import prefetch
+from histoloop.models.card import ALIGNMENT_PX, ModelCard
+from histoloop.models.runtime import Predictor
+from histoloop.slides.slide import Slide
+from histoloop.slides.tissue import TissueMap
+
+_GLASS_LOGIT = 12
+# Each new input shape costs the runtime a set-up, so tiles shrink in coarse steps.
+_HUG_PX = 128
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The network's answer on part of the slide's grid of samples."""
+
+    window: Window
+    logits: Floats
+    """[channel, row, column], in the card's order."""
+    probabilities: Floats
+    """[class, row, column]."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A loaded model, and how to spread its work."""
+
+    card: ModelCard
+    predictor: Predictor
+    threads: int
+    tile_px: int
+
+    @property
+    def sample_um(self) -> float:
+        return self.card.mpp * self.card.stride
+
+
+def sample_windows(slide: Slide, engine: Engine, area: Window) -> list[Window]:
+    """The tiles of a level-0 area in row order, on the grid of samples."""
+    side = engine.tile_px // engine.card.stride
+    return list(_samples(area, slide.pixel_size.span(engine.sample_um)).tiles(side, side))
+
+
+def _samples(area: Window, span: tuple[float, float]) -> Window:
+    # One sample more lets an outline run up to the area's edge.
+    samples = area.scaled(1 / span[0], 1 / span[1]).grown(1)
+    return samples._replace(left=max(0, samples.left), top=max(0, samples.top))
+
+
+def predict_tiles(
+    slide: Slide, engine: Engine, tissue: TissueMap, area: Window
+) -> Generator[Tile, None, None]:
+    """Yield, in row order, the tiles with tissue in a level-0 area. Glass reads as background."""
+    span = slide.pixel_size.span(engine.sample_um)
+    samples = _samples(area, span)
+
+    def wanted(window: Window) -> Mask:
+        mask = np.zeros((window.height, window.width), bool)
+        part = window.within(samples)
+        mask[part.slices(window)] = tissue.sample(tissue.possible, part, span)
+        return mask
+
+    def predict(window: Window) -> Tile:
+        return _predict(slide, engine, window, wanted(window))
+
+    windows = [window for window in sample_windows(slide, engine, area) if wanted(window).any()]
+    report(slide.name, 0)
+    with closing(prefetch(predict, windows, threads=engine.threads)) as tiles:
+        for done, tile in enumerate(tiles, 1):
+            yield tile
+            report(slide.name, done / len(windows))
+    report(slide.name, 1)
+
+
+def _predict(slide: Slide, engine: Engine, window: Window, wanted: Mask) -> Tile:
+    card = engine.card
+    core = _hug(window, wanted, card.stride)
+    seen = core.grown(card.halo_px // card.stride)
+    answer = engine.predictor(slide.read(seen.scaled(card.stride, card.stride), card.mpp))
+
+    logits = np.zeros((card.channel_count, *wanted.shape), np.float32)
+    logits[:, *core.slices(window)] = answer[:, *core.slices(seen)]
+    logits *= wanted
+    probabilities = np.empty((len(card.classes), *wanted.shape), np.float32)
+    for head, channels in card.head_channels():
+        logits[channels.start, ~wanted] = _GLASS_LOGIT
+        odds = np.exp(logits[channels] - logits[channels].max(axis=0))
+        probabilities[list(head.classes)] = odds[1:] / odds.sum(axis=0)
+    return Tile(window, logits, probabilities)
+
+
+def _hug(window: Window, wanted: Mask, stride: int) -> Window:
+    """The aligned part of a tile that covers its wanted samples."""
+    alignment, step = ALIGNMENT_PX // stride, _HUG_PX // stride
+
+    def cover(used: Mask) -> tuple[int, int]:
+        places = np.flatnonzero(used)
+        start = int(places[0]) // alignment * alignment
+        length = min(len(used), -(-(int(places[-1]) + 1 - start) // step) * step)
+        start = min(start, len(used) - length)
+        return start, start + length
+
+    (left, right), (top, bottom) = cover(wanted.any(axis=0)), cover(wanted.any(axis=1))
+    return Window(window.left + left, window.top + top, window.left + right, window.top + bottom)

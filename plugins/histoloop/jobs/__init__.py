@@ -1,0 +1,1 @@
+"""One public function per job. Only jobs combine the packages below them."""

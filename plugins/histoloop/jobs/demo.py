@@ -1,0 +1,63 @@
+"""The whole job on drawn slides, for a first look."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from histoloop.analysis.evaluation import Evaluation
+from histoloop.core.errors import InputError
+from histoloop.core.files import check_writable, write_whole
+from histoloop.formats.dsa import dump_documents, to_document
+from histoloop.jobs.evaluate import evaluate
+from histoloop.jobs.options import Location, job
+from histoloop.jobs.segment import segment
+from histoloop.jobs.train import train
+from histoloop.slides.pyramid_writer import write_pyramid
+from histoloop.slides.synthetic import MPP, draw_biopsy
+
+_SEEDS = {"train": range(1, 6), "test": range(6, 8)}
+_NOTICE = "Synthetic slides, drawn by `histoloop demo`. They show no real tissue."
+
+log = logging.getLogger(__name__)
+
+
+@job
+def demo(
+    *,
+    output: Location = "demo",
+    steps: Annotated[int, Field(ge=1)] = 150,
+    weights: Location | None = None,
+    pretrained: bool = True,
+) -> Evaluation:
+    """Draw a few synthetic slides, train on them, segment two more and write a report.
+
+    Args:
+        output: A new folder for the slides, the model and the results.
+        steps: The number of training steps.
+        weights: A folder with the ImageNet weights, for computers without internet.
+        pretrained: Start from ImageNet weights.
+    """
+    output = Path(output)
+    notice = output / "SYNTHETIC.txt"
+    check_writable(notice)
+    if output.exists() and any(output.iterdir()) and not notice.exists():
+        raise InputError(f"{output} already holds other files. Choose another --output.")
+    log.info(_NOTICE)
+    write_whole(notice, f"{_NOTICE}\n".encode())
+    for part, seeds in _SEEDS.items():
+        for seed in seeds:
+            write_synthetic(output / part / f"synthetic-{seed}.tif", seed)
+    model = output / "synthetic.model"
+    train(output / "train", output=model, steps=steps, weights=weights, pretrained=pretrained)
+    segment(output / "test", model=model, output=output / "found")
+    return evaluate(output / "test", model=model, output=output / "report")
+
+
+def write_synthetic(path: Path, seed: int) -> None:
+    """Write a drawn slide and its outlines. Those already there may be edited, and stay."""
+    pixels, layers = draw_biopsy(seed)
+    write_pyramid(path, pixels, mpp=MPP, description=_NOTICE)
+    if not (outlines := path.with_suffix(".json")).exists():
+        write_whole(outlines, dump_documents([to_document(layer) for layer in layers]))

@@ -1,0 +1,14 @@
+"""Loading a model for work."""
+
+from histoloop.core.threads import core_count
+from histoloop.inference.tiles import Engine
+from histoloop.models.file import Model
+from histoloop.models.runtime import Device, load_predictor
+
+
+def start_engine(
+    model: Model, *, device: Device, threads: int | None, tile_size: int | None = None
+) -> Engine:
+    threads = threads or core_count()
+    predictor = load_predictor(model, device=device, threads=threads)
+    return Engine(model.card, predictor, threads, tile_size or predictor.tile_px)

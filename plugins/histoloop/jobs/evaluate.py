@@ -1,0 +1,195 @@
+"""Score one model, or two side by side, against drawn outlines."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from histoloop.analysis.evaluation import Evaluation, ModelScores, SlideTallies, pool
+from histoloop.core.errors import InputError, quoted
+from histoloop.core.files import check_writable, write_whole
+from histoloop.core.layers import name_key
+from histoloop.inference.finds import Filters
+from histoloop.inference.flow import check_scale
+from histoloop.jobs.engines import start_engine
+from histoloop.jobs.options import (
+    Location,
+    Mpp,
+    Names,
+    Scale,
+    Source,
+    Threads,
+    cases_in,
+    facts,
+    job,
+    name_list,
+)
+from histoloop.jobs.outlined import OutlinedSlide, gather
+from histoloop.jobs.scoring import score_slide
+from histoloop.models.file import Model, read_model
+from histoloop.models.runtime import Device
+from histoloop.reports.evaluation_page import render_evaluation
+from histoloop.reports.gallery import Gallery
+from histoloop.slides.tissue import map_tissue
+
+SCORES_FILE, PAGE_FILE = "scores.json", "report.html"
+_NO_GROUP = "(not given)"
+
+log = logging.getLogger(__name__)
+
+
+@job
+def evaluate(
+    source: Source,
+    *,
+    model: Location,
+    output: Location,
+    compare: Location | None = None,
+    layers: Names = "",
+    names: Names = "",
+    table: Location | None = None,
+    group_by: str | None = None,
+    mpp: Mpp | None = None,
+    override_mpp: bool = False,
+    ignore_label: Annotated[str, Field(pattern=r"\S")] = "ignore",
+    min_area_um2: Annotated[float, Field(ge=0)] | None = None,
+    min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None,
+    device: Device = "auto",
+    threads: Threads | None = None,
+) -> Evaluation:
+    """Score a model against the outlines that people drew.
+
+    Writes `scores.json` and `report.html`, a page with tables, curves and the worst mistakes.
+
+    Args:
+        source: A folder of slides with their annotation files, or one slide.
+        model: A model file made by `train`.
+        output: The folder for the two files.
+        compare: A second model, to be shown beside the first.
+        layers: The classes to score, separated by commas. The default is all of the model's.
+        names: Names for nameless layers, in the order of the annotation files.
+        table: A CSV file or workbook with a row for each slide.
+        group_by: The table's column, or the metadata key, to give scores by, such as institution.
+        mpp: The pixel size in µm, for slides that do not state one.
+        override_mpp: Use --mpp even for slides that state a pixel size.
+        ignore_label: The layer whose regions are not scored.
+        min_area_um2: Drop smaller finds. The default is the model's, for each class.
+        min_confidence: Drop finds with a lower mean probability. The default is the model's.
+        device: Where the network runs.
+        threads: How many processor cores to use. The default is all.
+    """
+    output, scale = Path(output), Scale(mpp, override_mpp)
+    for name in (SCORES_FILE, PAGE_FILE):
+        check_writable(output / name)
+    models = [read_model(path) for path in (model, compare) if path is not None]
+    chosen = name_list(layers, "--layers")
+    outlined = gather(
+        cases_in(source),
+        layers=_shared_classes(models, chosen),
+        names=name_list(names, "--names"),
+        ignore=ignore_label,
+        scale=scale,
+        need_every_layer=bool(chosen),
+    )
+    groups = _groups(outlined.slides, group_by, table)
+    for slide in outlined.slides:
+        check_scale(slide.case.name, slide.pixel_size, min(one.card.mpp for one in models))
+
+    engines = [start_engine(one, device=device, threads=threads) for one in models]
+    filters = Filters(min_area_um2, min_confidence)
+    tallies: list[dict[str, SlideTallies]] = [{} for _ in models]
+    galleries = [Gallery() for _ in models]
+    for entry in outlined.slides:
+        slide = scale.open(entry.case)
+        tissue = map_tissue(slide, threads=engines[0].threads)
+        for engine, by_slide, gallery in zip(engines, tallies, galleries, strict=True):
+            scored = score_slide(slide, entry.truth, tissue, engine, filters)
+            by_slide[entry.case.name] = scored.tallies
+            gallery.consider(
+                slide,
+                entry.truth,
+                scored.found,
+                scored.mistakes,
+                scored.tallies.merged.scores().dice,
+            )
+
+    results = [
+        _summarise(one, label, by_slide, outlined.slides, groups)
+        for one, label, by_slide in zip(models, _labels(models), tallies, strict=True)
+    ]
+    evaluation = Evaluation(outlined.classes, group_by, results, outlined.left_out)
+    page = render_evaluation(evaluation, galleries)
+    write_whole(output / SCORES_FILE, json.dumps(asdict(evaluation), indent=1).encode())
+    write_whole(output / PAGE_FILE, page.encode(errors="replace"))
+    log.info("The report is %s.", output / PAGE_FILE)
+    return evaluation
+
+
+def _shared_classes(models: Sequence[Model], chosen: list[str]) -> list[str]:
+    known = [set(map(name_key, model.card.class_names)) for model in models]
+    shared = [
+        name for name in models[0].card.class_names if all(name_key(name) in k for k in known)
+    ]
+    if not shared:
+        raise InputError(f"{quoted(model.path for model in models)} have no class in common.")
+    for model, keys in zip(models, known, strict=True):
+        if unknown := [name for name in chosen if name_key(name) not in keys]:
+            raise InputError(
+                f"{model.path} has no class {quoted(unknown)}; "
+                f"its classes are {quoted(model.card.class_names)}."
+            )
+    return chosen or shared
+
+
+def _groups(
+    slides: Sequence[OutlinedSlide], key: str | None, table: Location | None
+) -> dict[str, list[str]]:
+    """The slides of each group, under the first spelling of its name."""
+    if key is None:
+        if table:
+            raise InputError("--table needs --group-by, the name of the column to give scores by.")
+        return {}
+    values = facts([slide.case for slide in slides], key, table)
+    if not values:
+        raise InputError(f"No slide has a value for {key!r}. Give the values with --table.")
+    spellings: dict[str, str] = {}
+    groups: dict[str, list[str]] = {}
+    for slide in slides:
+        value = values.get(slide.case.name, _NO_GROUP)
+        groups.setdefault(spellings.setdefault(name_key(value), value), []).append(slide.case.name)
+    return dict(sorted(groups.items()))
+
+
+def _labels(models: Sequence[Model]) -> list[str]:
+    names = [model.path.name for model in models]
+    return (
+        names if len(set(names)) == len(names) else [f"{n} ({i})" for i, n in enumerate(names, 1)]
+    )
+
+
+def _summarise(
+    model: Model,
+    label: str,
+    tallies: Mapping[str, SlideTallies],
+    slides: Sequence[OutlinedSlide],
+    groups: Mapping[str, Sequence[str]],
+) -> ModelScores:
+    overall = pool(list(tallies.values()))
+    seen = [s.case.name for s in slides if model.card.has_trained_on(s.case.fingerprint())]
+    log.info("%s: %s", label, overall.merged.summary())
+    for name, scores in overall.classes.items() if len(overall.classes) > 1 else ():
+        log.info("  %s: %s", name, scores.summary())
+    if seen:
+        log.warning("%s was trained on %s, so it scores too well there.", label, quoted(seen))
+    return ModelScores(
+        name=label,
+        sha256=model.sha256,
+        overall=overall,
+        groups={group: pool([tallies[name] for name in names]) for group, names in groups.items()},
+        slides={name: pool([tally]) for name, tally in tallies.items()},
+        trained_on=seen,
+    )

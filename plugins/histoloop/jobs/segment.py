@@ -1,0 +1,171 @@
+"""Outline structures on whole slides with a trained model."""
+
+import logging
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from histoloop.core.errors import InputError
+from histoloop.core.grid import Window
+from histoloop.core.layers import Layer
+from histoloop.inference.finds import Filters
+from histoloop.inference.flow import check_scale, find_layers
+from histoloop.inference.heatmaps import Heatmaps
+from histoloop.inference.tiles import Engine
+from histoloop.jobs.engines import start_engine
+from histoloop.jobs.options import Location, Mpp, Scale, Source, Threads, cases_in, job
+from histoloop.models.card import ALIGNMENT_PX
+from histoloop.models.file import Model, read_model
+from histoloop.models.runtime import Device
+from histoloop.slides.slide import Slide
+from histoloop.slides.tissue import map_tissue, without_skipping
+from histoloop.store.case import Case
+from histoloop.store.provenance import digest, stamped
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one slide."""
+
+    slide: str
+    status: Literal["segmented", "already done", "failed"]
+    detail: str = ""
+    """Where the result is, or what went wrong."""
+    counts: dict[str, int] = field(default_factory=dict)
+
+
+class SlidesFailed(InputError):
+    """Some slides failed. The others were finished; `outcomes` has them all."""
+
+    def __init__(self, outcomes: list[Outcome]) -> None:
+        self.outcomes = outcomes
+        causes = [outcome.detail for outcome in outcomes if outcome.status == "failed"]
+        heading = [f"{len(causes)} of {len(outcomes)} slides failed:"] if len(outcomes) > 1 else []
+        super().__init__("\n  ".join(heading + causes))
+
+
+@dataclass(frozen=True)
+class _Settings:
+    """Everything but the model and the slide that decides the result."""
+
+    scale: Scale
+    filters: Filters
+    region: tuple[float, float, float, float] | None
+    heatmaps: bool
+    skip_glass: bool
+
+
+@job
+def segment(
+    source: Source,
+    *,
+    model: Location,
+    output: Location | None = None,
+    region: tuple[float, float, float, float] | None = None,
+    heatmaps: bool = False,
+    mpp: Mpp | None = None,
+    override_mpp: bool = False,
+    min_area_um2: Annotated[float, Field(ge=0)] | None = None,
+    min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None,
+    simplify_um: Annotated[float, Field(ge=0)] | None = None,
+    skip_glass: bool = True,
+    tile_size: Annotated[int, Field(ge=64, le=4096, multiple_of=ALIGNMENT_PX)] | None = None,
+    device: Device = "auto",
+    threads: Threads | None = None,
+) -> list[Outcome]:
+    """Outline a model's classes on a slide, or on every slide in a folder.
+
+    Each slide gets `<stem>.json`, with one DSA annotation document per class. A file that holds
+    a person's work is never replaced. Slides that are already done are skipped, and one bad
+    slide does not stop the others.
+
+    Args:
+        source: A slide, or a folder of slides.
+        model: A model file made by `train`.
+        output: The folder for the results. By default they go beside the slides.
+        region: Only this box: left, top, width and height in the slide's pixels.
+        heatmaps: Also write each class's probability as a layer `<class>-heatmap`.
+        mpp: The pixel size in µm, for slides that do not state one.
+        override_mpp: Use --mpp even for slides that state a pixel size.
+        min_area_um2: Drop smaller outlines. The default is the model's, for each class.
+        min_confidence: Drop outlines with a lower mean probability. The default is the model's.
+        simplify_um: How far an outline may move to save points. The default suits its size.
+        skip_glass: Leave plain glass unread.
+        tile_size: The side of a tile in working pixels. It changes speed and memory.
+        device: Where the network runs.
+        threads: How many processor cores to use. The default is all.
+
+    Raises:
+        SlidesFailed: After the other slides are done, if any slide failed.
+    """
+    if region and min(region[2:]) <= 0:
+        raise InputError(
+            "--region takes left, top, width and height; the last two must be positive."
+        )
+    filters = Filters(min_area_um2, min_confidence, simplify_um)
+    settings = _Settings(Scale(mpp, override_mpp), filters, region, heatmaps, skip_glass)
+    loaded = read_model(model)
+    cases = cases_in(source, output)
+    engine = start_engine(loaded, device=device, threads=threads, tile_size=tile_size)
+
+    outcomes = []
+    for number, case in enumerate(cases, 1):
+        outcome = _attempt(case, loaded, engine, settings)
+        found = ", ".join(f"{count} {name}" for name, count in outcome.counts.items())
+        log.info("[%d/%d] %s: %s", number, len(cases), case.name, found or outcome.status)
+        outcomes.append(outcome)
+    if any(outcome.status == "failed" for outcome in outcomes):
+        raise SlidesFailed(outcomes)
+    return outcomes
+
+
+def _attempt(case: Case, model: Model, engine: Engine, settings: _Settings) -> Outcome:
+    try:
+        key = digest([model.sha256, case.fingerprint(), asdict(settings)])
+        earlier = case.earlier_results()
+        if earlier and earlier.job == key:
+            return Outcome(case.name, "already done", earlier.place)
+        if earlier and earlier.holds_work:
+            raise InputError(
+                f"{earlier.place} holds a person's work, which is never replaced. "
+                "Choose another --output."
+            )
+        slide = settings.scale.open(case)
+        settings.scale.warn_if_unused(slide)
+        check_scale(slide.name, slide.pixel_size, model.card.mpp)
+        layers = _segment_slide(slide, engine, settings)
+        place = case.save_results(
+            stamped(layers, model=model.sha256, model_name=model.path.name, job=key)
+        )
+    except InputError as error:
+        return Outcome(case.name, "failed", str(error))
+    counts = {layer.name: len(layer.shapes) for layer in layers if not layer.heatmap}
+    return Outcome(case.name, "segmented", place, counts)
+
+
+def _segment_slide(slide: Slide, engine: Engine, settings: _Settings) -> list[Layer]:
+    area = _area(slide, settings.region)
+    tissue = map_tissue(slide, threads=engine.threads)
+    if not settings.skip_glass:
+        tissue = without_skipping(tissue)
+    if not settings.heatmaps:
+        return find_layers(slide, engine, tissue, area, settings.filters)
+    heatmaps = Heatmaps(engine.card, slide.pixel_size, area)
+    layers = find_layers(slide, engine, tissue, area, settings.filters, [heatmaps.add])
+    return layers + heatmaps.layers()
+
+
+def _area(slide: Slide, region: tuple[float, float, float, float] | None) -> Window:
+    extent = slide.extent()
+    if region is None:
+        return extent
+    left, top, width, height = region
+    area = Window.around(left, top, left + width, top + height).within(extent)
+    if area.is_empty:
+        raise InputError(
+            f"--region lies outside {slide.name} ({extent.width} by {extent.height} pixels)."
+        )
+    return area

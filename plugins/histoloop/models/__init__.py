@@ -1,0 +1,1 @@
+"""The model file, the networks and the runtimes that run them."""

@@ -1,0 +1,66 @@
+"""Running a model's graph on the processor, with OpenVINO."""
+
+import sys
+from queue import SimpleQueue
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from histoloop.core.arrays import Floats, Pixels
+from histoloop.core.errors import InputError
+from histoloop.models.card import ALIGNMENT_PX
+from histoloop.models.file import Model
+
+# Each stream holds one tile's activations, so more cores share streams rather than add memory.
+_MAX_STREAMS = 3
+
+
+def _import_openvino() -> ModuleType:
+    """Import the runtime without its model converter, which reports every import over the net."""
+    converter = "openvino.tools.ovc"
+    modules: dict[str, Any] = sys.modules
+    # A None entry makes the import fail, which openvino takes as "not installed".
+    blocked = modules.setdefault(converter, None) is None
+    try:
+        import openvino
+    finally:
+        if blocked:
+            del modules[converter]
+    runtime: ModuleType = openvino
+    return runtime
+
+
+class OpenVinoPredictor:
+    """Uses bfloat16 where the processor has it. One tile per core is quicker than sharing one."""
+
+    tile_px = 1024
+
+    def __init__(self, model: Model, threads: int) -> None:
+        streams = threads if threads <= _MAX_STREAMS else 2
+        settings = {
+            "NUM_STREAMS": str(streams),
+            "INFERENCE_NUM_THREADS": threads,
+            # Pinned threads would collide with the readers, and with other jobs.
+            "ENABLE_CPU_PINNING": False,
+        }
+        core = _import_openvino().Core()
+        self._requests: SimpleQueue[Any] = SimpleQueue()
+        try:
+            compiled = core.compile_model(core.read_model(model.graph), "CPU", settings)
+            for _ in range(streams):
+                self._requests.put(compiled.create_infer_request())
+            shape = self(np.zeros((ALIGNMENT_PX, ALIGNMENT_PX, 3), np.uint8)).shape
+        except RuntimeError as error:
+            raise InputError(f"{model.path} is damaged: its network cannot be run.") from error
+        side = ALIGNMENT_PX // model.card.stride
+        if shape != (model.card.channel_count, side, side):
+            raise InputError(f"{model.path} is damaged: its network does not match its card.")
+
+    def __call__(self, pixels: Pixels) -> Floats:
+        request = self._requests.get()
+        try:
+            logits: Floats = request.infer(pixels[None], share_inputs=True)[0][0]
+        finally:
+            self._requests.put(request)
+        return logits

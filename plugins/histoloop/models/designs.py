@@ -1,0 +1,20 @@
+"""What is known of each network without loading torch."""
+
+from dataclasses import dataclass
+
+from histoloop.models.card import NetworkName
+
+
+@dataclass(frozen=True)
+class Design:
+    encoder: str
+    """The timm name of its ImageNet weights."""
+    halo_px: int
+    """The context read around each tile."""
+
+
+DESIGNS: dict[NetworkName, Design] = {
+    "small": Design("efficientnet_lite0.ra_in1k", halo_px=192),
+    "large": Design("convnext_tiny.fb_in22k_ft_in1k", halo_px=256),
+    "deeplab": Design("xception65.ra3_in1k", halo_px=128),
+}

@@ -1,0 +1,51 @@
+"""Saving a network as a model file, and checking that the saved graph computes the same."""
+
+import copy
+import io
+import warnings
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from histoloop.core.arrays import Floats, Pixels
+from histoloop.models.card import ModelCard
+from histoloop.models.file import Model, write_model
+from histoloop.models.gpu import TorchPredictor
+from histoloop.models.runtime import Predictor
+
+# Half precision moves the odd probability by a few hundredths; a wrong graph moves most by tenths.
+_MAX_MEAN_DIFFERENCE = 0.03
+
+
+def save_network(path: Path, card: ModelCard, network: torch.nn.Module) -> None:
+    network = copy.deepcopy(network).cpu().eval()
+    graph = io.BytesIO()
+    # Tracing takes about a second, so every better set of weights can be saved as it is reached.
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            network,
+            (torch.zeros((1, 64, 64, 3), dtype=torch.uint8),),
+            graph,  # type: ignore[arg-type]
+            dynamo=False,
+            input_names=["pixels"],
+            output_names=["logits"],
+            dynamic_axes={"pixels": {1: "height", 2: "width"}, "logits": {2: "rows", 3: "columns"}},
+            opset_version=17,
+        )
+    weights = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
+    write_model(path, card, graph.getvalue(), safetensors.torch.save(weights))
+
+
+def check_export(model: Model, predictor: Predictor, pixels: Pixels) -> None:
+    """Raise if a runtime and torch in full precision disagree on these pixels."""
+    expected = _softmax(TorchPredictor(model, "cpu")(pixels))
+    difference = np.abs(_softmax(predictor(pixels)) - expected).mean()
+    if not difference <= _MAX_MEAN_DIFFERENCE:
+        raise RuntimeError(f"The runtime differs from torch by {difference:.3f} on {model.path}.")
+
+
+def _softmax(logits: Floats) -> Floats:
+    probabilities: Floats = torch.tensor(logits).softmax(0).numpy()
+    return probabilities

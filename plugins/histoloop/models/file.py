@@ -1,0 +1,93 @@
+"""The model file: a zip of a card, a graph and weights. Nothing in it is code or is extracted."""
+
+import hashlib
+import io
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from histoloop.core.errors import InputError
+from histoloop.core.files import check_writable, read_bytes, write_whole
+from histoloop.models.card import FORMAT, ModelCard
+
+_CARD, _GRAPH, _WEIGHTS = "card.json", "model.onnx", "weights.safetensors"
+_LIMITS_MIB = {_CARD: 64, _GRAPH: 1024, _WEIGHTS: 1024}
+_FILE_LIMIT_MIB = 2048
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Path
+    sha256: str
+    card: ModelCard
+    graph: bytes
+    """ONNX: uint8 [1, height, width, 3] to logits [1, channel, height/stride, width/stride]."""
+    weights: bytes
+
+
+def read_model(path: Path | str) -> Model:
+    """Read and check a model file."""
+    path = Path(path)
+    content = read_bytes(path, limit_mib=_FILE_LIMIT_MIB)
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if "args.txt" in archive.namelist():
+                raise ValueError("it is a Histo-Cloud model; train a new one on the same outlines")
+            card = _parse_card(path, _member(archive, _CARD))
+            graph, weights = _member(archive, _GRAPH), _member(archive, _WEIGHTS)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise InputError(f"{path} is not a Histoloop model, or is damaged: {error}.") from error
+    return Model(path, hashlib.sha256(content).hexdigest(), card, graph, weights)
+
+
+def check_model_output(path: Path) -> None:
+    """A new model may replace an old one, and nothing else."""
+    check_writable(path)
+    if path.exists() and path.stat().st_size:
+        try:
+            read_model(path)
+        except InputError as error:
+            raise InputError(
+                f"{path} exists and is not a model. Choose another --output."
+            ) from error
+
+
+def write_model(path: Path, card: ModelCard, graph: bytes, weights: bytes) -> None:
+    members = {_CARD: card.model_dump_json(indent=1).encode(), _GRAPH: graph, _WEIGHTS: weights}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in members.items():
+            # A bare ZipInfo has a fixed date, so equal models have equal checksums.
+            archive.writestr(zipfile.ZipInfo(name), content)
+    write_whole(path, buffer.getvalue())
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    if name not in archive.namelist():
+        raise ValueError(f"it has no {name}")
+    size = archive.getinfo(name).file_size
+    if size > _LIMITS_MIB[name] << 20:
+        raise ValueError(f"its {name} is over the limit of {_LIMITS_MIB[name]} MiB")
+    with archive.open(name) as member:
+        return member.read(size + 1)
+
+
+def _parse_card(path: Path, content: bytes) -> ModelCard:
+    fields = json.loads(content)
+    version = fields.get("format") if isinstance(fields, dict) else None
+    if not isinstance(version, int):
+        raise ValueError("its card states no format version")
+    if version > FORMAT:
+        raise InputError(
+            f"{path} has model format {version}, and this Histoloop reads up to {FORMAT}. "
+            "Upgrade Histoloop."
+        )
+    try:
+        return ModelCard.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"card {'.'.join(map(str, first['loc']))}: {first['msg']}") from error

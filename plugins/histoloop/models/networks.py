@@ -1,0 +1,98 @@
+"""The three networks. Each maps uint8 pixels to logits at a quarter of their size."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from histoloop.models.card import NetworkName
+from histoloop.models.designs import DESIGNS
+
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+
+
+class Network(nn.Module):
+    """Normalisation, an encoder, a decoder and one last layer that alone knows the classes."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, encoder: nn.Module, decoder: nn.Module, width: int, channels: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.decoder = decoder
+        self.last_layer = nn.Conv2d(width, channels, 1)
+        self.register_buffer("mean", 255 * torch.tensor(_IMAGENET_MEAN).view(1, 3, 1, 1))
+        self.register_buffer("deviation", 255 * torch.tensor(_IMAGENET_DEVIATION).view(1, 3, 1, 1))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """[batch, height, width, 3] to [batch, channel, height/4, width/4]."""
+        normalised = (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.deviation
+        logits: Tensor = self.last_layer(self.decoder(self.encoder(normalised)))
+        return logits
+
+
+class _Pyramid(nn.Module):
+    """A narrow feature pyramid. It has no pooling or tile-wide statistics, so it stays local."""
+
+    def __init__(self, channels: Sequence[int], width: int) -> None:
+        super().__init__()
+        self.lateral = nn.ModuleList(_unit(count, width, 1) for count in channels)
+        # A 3 by 3 filter on the finest map would cost as much as the rest of the decoder.
+        kernels = [1] + [3] * (len(channels) - 2)
+        self.blend = nn.ModuleList(_unit(width, width, kernel) for kernel in kernels)
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        merged: Tensor = self.lateral[-1](features[-1])
+        for index in reversed(range(len(self.blend))):
+            coarse = functional.interpolate(merged, scale_factor=2.0, mode="bilinear")
+            merged = self.blend[index](coarse + self.lateral[index](features[index]))
+        return merged
+
+
+def _unit(inputs: int, outputs: int, kernel: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
+
+
+def build_network(name: NetworkName, channels: int, imagenet_file: str | None = None) -> Network:
+    """Build a network with random weights, or with its encoder's read from a safetensors file."""
+    options: dict[str, Any] = {"features_only": True}
+    if imagenet_file:
+        options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": imagenet_file}}
+    encoder_name = DESIGNS[name].encoder
+    decoder: nn.Module
+    if name == "deeplab":
+        from segmentation_models_pytorch.decoders.deeplabv3.decoder import DeepLabV3PlusDecoder
+
+        encoder = timm.create_model(encoder_name, output_stride=16, **options)
+        width = 256
+        decoder = DeepLabV3PlusDecoder(
+            encoder_channels=_channels(encoder),
+            encoder_depth=5,
+            out_channels=width,
+            atrous_rates=(6, 12, 18),
+            output_stride=16,
+            aspp_separable=True,
+            aspp_dropout=0.1,
+        )
+    else:
+        stages, width = ((1, 2, 3), 48) if name == "small" else ((0, 1, 2, 3), 128)
+        encoder = timm.create_model(encoder_name, out_indices=stages, **options)
+        if name == "small":
+            # timm keeps, and runs, the blocks after the last feature map that it is asked for.
+            encoder.blocks = cast(nn.Sequential, encoder.blocks)[:5]
+        decoder = _Pyramid(_channels(encoder), width)
+    network = Network(encoder, decoder, width, channels)
+    return cast(Network, cast(Any, network).to(memory_format=torch.channels_last))
+
+
+def _channels(encoder: Any) -> list[int]:
+    return list(encoder.feature_info.channels())

@@ -1,0 +1,50 @@
+"""Choosing where a model runs, without importing torch to find out."""
+
+import ctypes
+import sys
+from typing import Literal, Protocol, TypeAlias
+
+from histoloop.core.arrays import Floats, Pixels
+from histoloop.core.errors import InputError
+from histoloop.models.file import Model
+
+Device: TypeAlias = Literal["auto", "cpu", "cuda"]
+
+
+class Predictor(Protocol):
+    """A loaded network. Any number of threads may call it."""
+
+    tile_px: int
+    """The tile size that suits this runtime."""
+
+    def __call__(self, pixels: Pixels) -> Floats:
+        """Map [height, width, 3] to logits [channel, height/stride, width/stride]."""
+
+
+def resolve_device(device: Device) -> Literal["cpu", "cuda"]:
+    if device != "cpu" and _driver_sees_a_gpu():
+        from histoloop.models.gpu import cuda_works
+
+        if cuda_works():
+            return "cuda"
+    if device == "cuda":
+        raise InputError("--device cuda needs an NVIDIA GPU and a CUDA build of torch.")
+    return "cpu"
+
+
+def load_predictor(model: Model, *, device: Device, threads: int) -> Predictor:
+    if resolve_device(device) == "cuda":
+        from histoloop.models.gpu import TorchPredictor
+
+        return TorchPredictor(model, "cuda")
+    from histoloop.models.cpu import OpenVinoPredictor
+
+    return OpenVinoPredictor(model, threads)
+
+
+def _driver_sees_a_gpu() -> bool:
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return bool(driver.cuInit(0) == 0)

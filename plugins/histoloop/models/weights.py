@@ -1,0 +1,105 @@
+"""Where a network's first weights come from: ImageNet, or an earlier model."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from histoloop.core.errors import InputError
+from histoloop.core.layers import name_key
+from histoloop.models.card import ModelCard, NetworkName
+from histoloop.models.designs import DESIGNS
+from histoloop.models.file import Model
+from histoloop.models.networks import Network, build_network
+
+_HUB_FILE = "model.safetensors"
+
+
+def imagenet_file(network: NetworkName, folder: Path | None = None) -> Path:
+    """Find an encoder's weights in `folder` or $HISTOLOOP_WEIGHTS, or else fetch them once."""
+    name = DESIGNS[network].encoder
+    folder = folder or (Path(value) if (value := os.environ.get("HISTOLOOP_WEIGHTS")) else None)
+    advice = (
+        f"Save https://huggingface.co/timm/{name}/resolve/main/{_HUB_FILE} as {name}.safetensors"
+    )
+    if folder is None:
+        return _from_hub(name, f"{advice} in a folder and give that with --weights")
+    for path in (
+        folder / f"{name}.safetensors",
+        folder / name / _HUB_FILE,
+        folder / _HUB_FILE,
+        folder,
+    ):
+        if path.is_file():
+            return path
+    raise InputError(f"{folder} has no weights for the {network} network. {advice} there.")
+
+
+def _from_hub(name: str, advice: str) -> Path:
+    from huggingface_hub import constants, hf_hub_download
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    with suppress(FileNotFoundError):
+        return Path(hf_hub_download(f"timm/{name}", _HUB_FILE, local_files_only=True))
+    try:
+        return Path(hf_hub_download(f"timm/{name}", _HUB_FILE))
+    # The hub's client passes on the errors of its HTTP library, which differs between versions.
+    except Exception as error:
+        raise InputError(
+            f"The ImageNet weights {name} could not be downloaded ({type(error).__name__}). "
+            f"{advice}, or train without them with --no-pretrained."
+        ) from error
+
+
+def pretrained_network(card: ModelCard, folder: Path | None) -> Network:
+    path = imagenet_file(card.network, folder)
+    name = DESIGNS[card.network].encoder
+    # timm would unpickle a file with any other ending.
+    if path.suffix != ".safetensors":
+        raise InputError(f"{path} is not a .safetensors file.")
+    try:
+        network = build_network(card.network, card.channel_count, str(path))
+        stored = {
+            tensor.flatten()[0].item() for tensor in safetensors.torch.load_file(path).values()
+        }
+    except (SafetensorError, RuntimeError) as error:
+        raise InputError(f"{path} does not hold the weights of {name}.") from error
+    # timm skips, without a word, the weights of a feature extractor that it cannot place.
+    if any(tensor.flatten()[0].item() not in stored for tensor in network.encoder.parameters()):
+        raise InputError(f"{path} does not hold the weights of {name}.")
+    return network
+
+
+def restore_network(model: Model) -> Network:
+    network = build_network(model.card.network, model.card.channel_count)
+    try:
+        network.load_state_dict(safetensors.torch.load(model.weights))
+    except (SafetensorError, RuntimeError) as error:
+        raise InputError(f"{model.path} is damaged: its weights do not fit its network.") from error
+    return network
+
+
+def continued_network(card: ModelCard, parent: Model, *, reset_last_layer: bool) -> Network:
+    """The parent's network with a last layer for the new classes; known classes keep their part."""
+    network = restore_network(parent)
+    old = network.last_layer
+    network.last_layer = new = torch.nn.Conv2d(old.in_channels, card.channel_count, 1)
+    known = {} if reset_last_layer else _class_channels(parent.card)
+    with torch.no_grad():
+        for name, channels in _class_channels(card).items():
+            for channel, old_channel in zip(channels, known.get(name, ()), strict=False):
+                for target, source in zip(new.parameters(), old.parameters(), strict=True):
+                    target[channel] = source[old_channel]
+    return network
+
+
+def _class_channels(card: ModelCard) -> dict[str, tuple[int, int]]:
+    """For each class, the channel of its head's background and its own."""
+    return {
+        name_key(card.classes[index].name): (channels.start, channels.start + place)
+        for head, channels in card.head_channels()
+        for place, index in enumerate(head.classes, 1)
+    }

@@ -1,0 +1,1 @@
+"""Between pixels and polygons: trace, stitch, tidy and rasterise."""

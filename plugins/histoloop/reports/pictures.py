@@ -1,0 +1,65 @@
+"""Small pictures of a slide with outlines on it."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import shapely
+import simplejpeg
+from shapely import Geometry
+
+from histoloop.core.geometry import polygons_of
+from histoloop.core.grid import Window
+from histoloop.core.layers import Colour
+from histoloop.slides.slide import Slide
+
+# Told apart with any kind of colour blindness, and unlike any common stain.
+DRAWN: Colour = (0, 200, 255)
+FOUND: Colour = (255, 200, 0)
+
+
+@dataclass(frozen=True)
+class Picture:
+    uri: str
+    slide: str
+    caption: str
+    width_um: float
+
+
+def picture(
+    slide: Slide,
+    bounds: Sequence[float],
+    *,
+    drawn: Sequence[Geometry],
+    found: Sequence[Geometry],
+    caption: str,
+    side_px: int,
+) -> Picture:
+    """Show a level-0 box (left, top, right, bottom) with its longer side `side_px` pixels."""
+    left, top, right, bottom = bounds
+    mpp = max((right - left) * slide.pixel_size.x, (bottom - top) * slide.pixel_size.y) / side_px
+    span = np.array(slide.pixel_size.span(mpp))
+    window = Window.around(*np.divide(bounds, [*span, *span]))
+    pixels = np.ascontiguousarray(slide.read(window, mpp))
+    view = shapely.box(*bounds)
+    for areas, colour in ((drawn, DRAWN), (found, FOUND)):
+        visible = [areas[index] for index in shapely.STRtree(areas).query(view)]
+        rings = [
+            np.rint(16 * (shapely.get_coordinates(ring) / span - window[:2] - 0.5)).astype(np.int32)
+            for area in visible
+            for ring in shapely.get_rings(polygons_of(area))
+        ]
+        cv2.polylines(pixels, rings, True, (30, 30, 30), 3, cv2.LINE_AA, shift=4)
+        cv2.polylines(pixels, rings, True, colour, 2, cv2.LINE_AA, shift=4)
+    encoded = base64.b64encode(simplejpeg.encode_jpeg(pixels, quality=80)).decode()
+    return Picture(f"data:image/jpeg;base64,{encoded}", slide.name, caption, window.width * mpp)
+
+
+def surroundings(area: Geometry) -> tuple[float, float, float, float]:
+    """A square around an object, with room to see where it lies."""
+    left, top, right, bottom = area.bounds
+    x, y = (left + right) / 2, (top + bottom) / 2
+    reach = max(right - left, bottom - top, 40) * 0.9
+    return x - reach, y - reach, x + reach, y + reach

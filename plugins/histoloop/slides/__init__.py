@@ -1,0 +1,1 @@
+"""Pixels from slide files, at any scale."""

@@ -1,0 +1,113 @@
+"""Any slide that large_image opens. It also fixes the coordinates and the pixel size."""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import large_image
+import numpy as np
+from large_image.exceptions import TileSourceError
+
+from histoloop.core.arrays import Pixels
+from histoloop.core.errors import InputError
+from histoloop.core.grid import PixelSize, Window
+from histoloop.slides.slide import WHITE, Level, mosaic
+
+# Image editors write 72 to 600 dots per inch (353 to 42 µm) whatever the picture shows.
+_MAX_BELIEVABLE_MPP = 40
+_OPENSLIDE_SUFFIXES = {".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".scn", ".bif", ".vms"}
+
+
+class LargeImageReader:
+    """Reads colours as scanned, without ICC correction, like the direct JPEG reader."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._source = _open_source(path)
+        self._metadata = self._source.getMetadata()
+        # OME-TIFF may keep red, green and blue as three grey frames.
+        channels = self._metadata.get("IndexRange", {}).get("IndexC")
+        stride = self._metadata.get("IndexStride", {}).get("IndexC", 1)
+        planar = channels == 3 and self._metadata.get("bandCount") in (1, None)
+        self._frames = [0, stride, 2 * stride] if planar else [0]
+
+    @property
+    def pixel_size(self) -> PixelSize | None:
+        x, y = self._metadata["mm_x"], self._metadata["mm_y"]
+        size = PixelSize(1000 * (x or y or 0), 1000 * (y or x or 0))
+        return size if all(0.01 < side < _MAX_BELIEVABLE_MPP for side in size) else None
+
+    def levels(self) -> list[Level]:
+        """The levels that the file really holds; those large_image makes up are slow."""
+        top = self._source.levels - 1
+        stored = sorted({self._source.getPreferredLevel(z) for z in range(top)} | {top})
+        whole = Window(0, 0, self._source.sizeX, self._source.sizeY)
+        return [self._level(whole, z, 2 ** (top - z)) for z in reversed(stored)]
+
+    def _level(self, whole: Window, z: int, factor: int) -> Level:
+        extent = Window(0, 0, max(1, whole.right // factor), max(1, whole.bottom // factor))
+        read = partial(
+            mosaic,
+            width=self._source.tileWidth,
+            height=self._source.tileHeight,
+            tile_at=partial(self._tile, z),
+        )
+        return Level(extent, (factor, factor), read)
+
+    def _tile(self, z: int, tile: Window) -> Pixels:
+        column, row = tile.left // tile.width, tile.top // tile.height
+        try:
+            frames = [
+                self._source.getTile(column, row, z, numpyAllowed="always", frame=frame)
+                for frame in self._frames
+            ]
+        # Each source passes on its own decoder's exceptions.
+        except Exception as error:
+            raise InputError(
+                f"{self._path} is damaged: tile ({column}, {row}) cannot be decoded ({error}). "
+                "Copy or scan the slide again."
+            ) from error
+        pixels = self._as_rgb(np.dstack(frames))
+        if pixels.shape[:2] == (tile.height, tile.width):
+            return pixels
+        full = np.full((tile.height, tile.width, 3), WHITE, np.uint8)
+        full[: pixels.shape[0], : pixels.shape[1]] = pixels[: tile.height, : tile.width]
+        return full
+
+    def _as_rgb(self, pixels: Any) -> Pixels:
+        if pixels.dtype == np.uint16:
+            pixels = (pixels >> 8).astype(np.uint8)
+        bands = pixels.shape[2]
+        if pixels.dtype != np.uint8 or bands > 4:
+            raise InputError(
+                f"{self._path} has {bands} channels of {pixels.dtype}. "
+                "Save it as an 8-bit or 16-bit colour or grey image."
+            )
+        colour: Pixels = pixels[..., :3] if bands >= 3 else np.repeat(pixels[..., :1], 3, axis=2)
+        if bands in (2, 4) and pixels[..., -1].min() < WHITE:
+            opacity = pixels[..., -1:] / np.float32(WHITE)
+            colour = np.rint(colour * opacity + WHITE * (1 - opacity)).astype(np.uint8)
+        return colour
+
+
+def _open_source(path: Path) -> Any:
+    # By default the tile cache takes 1/32 of the machine's memory, and probes for cache servers.
+    if large_image.config.getConfig("cache_backend") is None:
+        large_image.config.setConfig("cache_backend", "python")
+        large_image.config.setConfig("cache_tileCache_maximum", 48)
+    options = {"style": {"icc": False}, "noCache": True}
+    name = str(path.absolute())
+    # `large_image.open` imports every installed source first, which takes seconds.
+    if path.suffix.lower() in _OPENSLIDE_SUFFIXES and ".ome." not in path.name.lower():
+        import large_image_source_openslide
+
+        with suppress(TileSourceError):
+            return large_image_source_openslide.open(name, **options)
+    try:
+        return large_image.open(name, **options)
+    except Exception as error:
+        raise InputError(
+            f"{path} cannot be opened as a slide: it is damaged, incomplete, or in a format "
+            "that no installed large_image source reads."
+        ) from error

@@ -1,0 +1,89 @@
+"""Opening a slide file: refuse a truncated one, and take the fast reader where it is right."""
+
+import hashlib
+import struct
+from pathlib import Path
+
+import numpy as np
+from tifffile import TiffFile, TiffFileError
+
+from histoloop.core.errors import InputError
+from histoloop.core.files import explaining
+from histoloop.core.grid import PixelSize
+from histoloop.slides.jpeg_reader import JpegReader
+from histoloop.slides.large_image_reader import LargeImageReader
+from histoloop.slides.slide import Level, Slide
+
+_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_MAX_SIDE_PX = 2_000_000
+# Decoders round differently by a level or two; a wrong colour space or frame costs tens.
+_MAX_DISAGREEMENT = 3
+
+
+def open_slide(path: Path, *, mpp: float | None = None, override_mpp: bool = False) -> Slide:
+    """Open a slide. `mpp` serves where the file states no pixel size, or if it overrides."""
+    direct = _direct_reader(path)
+    general = LargeImageReader(path)
+    levels = general.levels()
+    if max(levels[0].extent) > _MAX_SIDE_PX:
+        raise InputError(f"{path} is over the limit of {_MAX_SIDE_PX:,} pixels a side.")
+    pixel_size = general.pixel_size
+    if mpp is not None and (override_mpp or pixel_size is None):
+        pixel_size = PixelSize(mpp, mpp)
+    if pixel_size is None:
+        raise InputError(
+            f"{path} does not state its pixel size. Give it in µm per pixel with --mpp "
+            "(scanners use about 0.25 at 40x and 0.5 at 20x)."
+        )
+    if direct and _agree(direct, levels[0]):
+        levels = direct.levels()
+    return Slide(path.name, pixel_size, levels)
+
+
+def fingerprint(path: Path) -> str:
+    """Recognise a slide under any name, from its size and samples of its bytes."""
+    with explaining(path, "read"), path.open("rb") as file:
+        size = path.stat().st_size
+        digest = hashlib.sha256(str(size).encode())
+        for part in range(17):
+            file.seek(max(0, size - 65536) * part // 16)
+            digest.update(file.read(65536))
+    return digest.hexdigest()[:24]
+
+
+def _direct_reader(path: Path) -> JpegReader | None:
+    with explaining(path, "read"), path.open("rb") as file:
+        # NDPI only looks like a TIFF: its offsets are split, and it is one huge JPEG.
+        if file.read(4) not in _TIFF_MAGIC or path.suffix.lower() == ".ndpi":
+            return None
+        try:
+            with TiffFile(path) as tiff:
+                if _is_whole(tiff):
+                    return JpegReader(path, tiff)
+        except (TiffFileError, struct.error, IndexError, ValueError, TypeError) as error:
+            raise InputError(f"{path} is truncated or damaged ({error}). Copy it again.") from error
+    raise InputError(f"{path} is truncated: part of the image lies past its end. Copy it again.")
+
+
+def _is_whole(tiff: TiffFile) -> bool:
+    pages = [*tiff.pages, *(tiff.pages.first.pages or ())]
+    for page in pages:
+        ends = np.add(page.dataoffsets, page.databytecounts, dtype=np.int64)
+        if not ends.size or ends.max() > tiff.filehandle.size:
+            return False
+    # tifffile stops quietly at a link to a page that was cut off.
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+    (link,) = struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))
+    return bool(link < tiff.filehandle.size) and (link == 0 or tiff.is_imagej)
+
+
+def _agree(direct: JpegReader, reference: Level) -> bool:
+    levels = direct.levels()
+    if not levels or levels[0].extent != reference.extent:
+        return False
+    window = direct.busiest_tile()
+    expected = reference.read(window).astype(np.int16)
+    try:
+        return bool(np.abs(levels[0].read(window) - expected).mean() <= _MAX_DISAGREEMENT)
+    except InputError:
+        return False

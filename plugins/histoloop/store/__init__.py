@@ -1,0 +1,1 @@
+"""Where slides and their annotations live."""

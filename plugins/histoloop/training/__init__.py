@@ -1,0 +1,1 @@
+"""From outlined slides to fitted weights."""

@@ -1,0 +1,137 @@
+"""The training loop: spend a budget, and save each set of weights that is the best so far."""
+
+import itertools
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from histoloop.core.progress import report
+from histoloop.core.threads import prefetch
+from histoloop.models.card import ModelCard
+from histoloop.models.export import save_network
+from histoloop.models.file import Model
+from histoloop.models.networks import Network, build_network
+from histoloop.models.weights import continued_network, pretrained_network
+from histoloop.training.example import Example
+from histoloop.training.learner import Learner
+from histoloop.training.patches import Batch, Patches
+from histoloop.training.reading import SlideCache
+from histoloop.training.recipe import Recipe
+
+_CHECKS = (0.05, 0.25, 0.5, 0.7, 0.85)
+_LONGEST_UNSAVED_S = 300
+_CHECK_PATCHES = 192
+# A few held-out slides cannot resolve less than this, and later weights have learned longer.
+_TIE = 0.015
+_STAGE = "Training"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Training ends at whichever of the two comes first."""
+
+    steps: int | None
+    deadline: float | None
+    """On the clock of `time.monotonic`."""
+
+    def spent(self, steps: int, started: float) -> float:
+        shares = [steps / self.steps] if self.steps else []
+        if self.deadline is not None:
+            shares.append((time.monotonic() - started) / max(1e-3, self.deadline - started))
+        return min(1.0, max(shares))
+
+
+@dataclass
+class _Keeper:
+    """Without held-out slides, the latest weights are the best that can be known."""
+
+    learner: Learner
+    card: ModelCard
+    output: Path
+    batches: Sequence[Batch]
+    best: float = -1.0
+    checked_step: int = 0
+    checked_at: float = field(default_factory=time.monotonic)
+
+    def check(self) -> None:
+        if self.learner.steps == self.checked_step:
+            return
+        quality = self.learner.quality(self.batches) if self.batches else 0.0
+        if quality >= self.best - _TIE:
+            card = self.card.with_training({"steps": self.learner.steps})
+            save_network(self.output, card, self.learner.network)
+            self.best = max(self.best, quality)
+        self.checked_step, self.checked_at = self.learner.steps, time.monotonic()
+
+
+def first_network(
+    card: ModelCard, recipe: Recipe, *, parent: Model | None, weights: Path | None
+) -> Network:
+    assert card.training
+    torch.manual_seed(card.training.seed)
+    if parent:
+        return continued_network(card, parent, reset_last_layer=recipe.init_last_layer)
+    if card.training.start == "imagenet":
+        return pretrained_network(card, weights)
+    return build_network(card.network, card.channel_count)
+
+
+def fit(
+    network: Network,
+    card: ModelCard,
+    recipe: Recipe,
+    *,
+    training: Sequence[Example],
+    held_out: Sequence[Example],
+    budget: Budget,
+    device: str,
+    threads: int,
+    output: Path,
+) -> None:
+    """Train, writing each new best to `output`. An interrupt gets a last check."""
+    assert card.training
+    torch.set_num_threads(threads)
+    size = recipe.batch_size or (32 if device == "cuda" else 8)
+    slides = SlideCache(card.mpp)
+    patches = Patches(training, slides, card, recipe, card.training.seed)
+    checks: list[Batch] = []
+    if held_out:
+        held = Patches(held_out, slides, card, recipe, card.training.seed)
+        # A run of a few steps should not spend longer on its checks than on learning.
+        count = max(1, min(_CHECK_PATCHES // size, (budget.steps or _CHECK_PATCHES) // 8))
+        checks = [held.batch(number, size, augment=False) for number in range(count)]
+    keeper = _Keeper(Learner(network, card, recipe, device), card, output, checks)
+    readers = threads if device == "cuda" else 1 + threads // 8
+    try:
+        with closing(
+            prefetch(partial(patches.batch, size=size), itertools.count(), threads=readers)
+        ) as batches:
+            _spend(budget, keeper, partial(next, batches))
+    except KeyboardInterrupt:
+        keeper.check()
+        if keeper.checked_step:
+            log.warning("Training was interrupted. The best model so far is in %s.", output)
+        raise
+
+
+def _spend(budget: Budget, keeper: _Keeper, next_batch: Callable[[], Batch]) -> None:
+    started, spent = time.monotonic(), 0.0
+    due = list(_CHECKS)
+    while spent < 1:
+        report(_STAGE, spent)
+        keeper.learner.step(next_batch(), spent)
+        spent = budget.spent(keeper.learner.steps, started)
+        unsaved_s = time.monotonic() - keeper.checked_at
+        if (due and spent >= due[0]) or unsaved_s > _LONGEST_UNSAVED_S:
+            due = [share for share in due if share > spent]
+            keeper.check()
+    keeper.check()
+    report(_STAGE, 1)

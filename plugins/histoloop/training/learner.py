@@ -1,0 +1,82 @@
+"""A network with its optimiser, on a device."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from histoloop.core.errors import InputError
+from histoloop.models.card import ModelCard
+from histoloop.models.networks import Network
+from histoloop.training.loss import loss_terms, soft_dice
+from histoloop.training.patches import Batch
+from histoloop.training.recipe import Recipe
+
+_PEAK_RATES = {"small": 2e-3, "large": 3e-4, "deeplab": 5e-4}
+# Frozen layers take their batch statistics from the slides for this long, then hold them.
+_SETTLING_STEPS = 30
+
+
+class Learner:
+    def __init__(self, network: Network, card: ModelCard, recipe: Recipe, device: str) -> None:
+        self.network = network.to(device)
+        self.steps = 0
+        self._card = card
+        self._recipe = recipe
+        self._device = device
+        self._half = _has_bfloat16(device)
+        from_scratch = card.training is not None and card.training.start == "random"
+        is_partial = card.network == "small" and not recipe.train_all_layers and not from_scratch
+        self._frozen = _freeze_slow_layers(network.encoder) if is_partial else []
+        encoder = [weight for weight in network.encoder.parameters() if weight.requires_grad]
+        decoder = [*network.decoder.parameters(), *network.last_layer.parameters()]
+        groups = [{"params": encoder}, {"params": decoder}]
+        self._optimiser = torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
+
+    def step(self, batch: Batch, progress: float) -> None:
+        recipe = self._recipe
+        rate = recipe.rate_at(progress, recipe.learning_rate or _PEAK_RATES[self._card.network])
+        encoder, decoder = self._optimiser.param_groups
+        encoder["lr"], decoder["lr"] = rate, rate * recipe.last_layer_gradient_multiplier
+        self.network.train()
+        self.network.encoder.train(recipe.batch_norm)
+        for layer in self._frozen if self.steps >= _SETTLING_STEPS else ():
+            layer.eval()
+
+        entropy, sums = self._terms(batch)
+        loss = entropy + 1 - soft_dice(sums)
+        if not loss.isfinite():
+            raise InputError(f"Training diverged at step {self.steps}. Lower --learning-rate.")
+        self._optimiser.zero_grad()
+        loss.backward()
+        self._optimiser.step()
+        self.steps += 1
+
+    def quality(self, batches: Sequence[Batch]) -> float:
+        """Soft Dice, pooled over the batches and averaged over the classes."""
+        self.network.eval()
+        with torch.no_grad():
+            return float(soft_dice(torch.stack([self._terms(b)[1] for b in batches]).sum(0)))
+
+    def _terms(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        pixels, cover, weight, known = (torch.from_numpy(part).to(self._device) for part in batch)
+        with torch.autocast(self._device, torch.bfloat16, enabled=self._half):
+            logits = self.network(pixels)
+        return loss_terms(self._card, logits.float().contiguous(), cover, weight, known)
+
+
+def _has_bfloat16(device: str) -> bool:
+    """Emulated bfloat16 is slower than full precision."""
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _freeze_slow_layers(encoder: Any) -> list[nn.Module]:
+    """Keep ImageNet's first blocks and depthwise filters; their gradients cost 2/3 of a step."""
+    first = [encoder.conv_stem, encoder.bn1, *encoder.blocks[:2]]
+    depthwise = [m for m in encoder.modules() if isinstance(m, nn.Conv2d) and m.groups > 1]
+    for layer in first + depthwise:
+        layer.requires_grad_(False)
+    return first

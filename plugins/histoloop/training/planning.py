@@ -1,0 +1,147 @@
+"""The choices that users would otherwise have to make, read off their outlines."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely import Polygon
+
+from histoloop.core.errors import InputError
+from histoloop.core.layers import Colour, class_colour, name_key
+from histoloop.models.card import MAX_CLASSES, Head, ModelCard, ModelClass, NetworkName, Training
+from histoloop.models.designs import DESIGNS
+from histoloop.training.example import Example
+
+_OBJECT_PX = 56
+# Large regions are told apart by their texture, which is lost at a coarser scale.
+_COARSEST_MPP = 4.0
+_NESTED_SHARE = 0.2
+_SEPARATE_SHARE = 0.8
+_LARGEST_OBJECT_PX = 256
+
+
+def plan_model(
+    examples: Sequence[Example],
+    classes: Sequence[str],
+    network: NetworkName | None,
+    mpp: float | None,
+    parent: ModelCard | None,
+    record: Training,
+) -> ModelCard:
+    """The card of the model to be trained. A parent that knows all the classes keeps its scale."""
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"A model can have {MAX_CLASSES} classes at most. Choose with --layers.")
+    if parent and set(map(name_key, classes)) <= set(map(name_key, parent.class_names)):
+        mpp = mpp or parent.mpp
+    mpp = mpp or choose_mpp(examples, classes)
+    network = parent.network if parent else network or "small"
+    return ModelCard(
+        network=network,
+        classes=describe_classes(examples, classes),
+        heads=arrange_heads(examples, classes, mpp),
+        mpp=mpp,
+        halo_px=DESIGNS[network].halo_px,
+        training=record,
+    )
+
+
+def choose_mpp(examples: Sequence[Example], classes: Sequence[str]) -> float:
+    """The scale at which the smallest class is about 56 pixels across.
+
+    It is a power of two times the usual slide's pixel size, so those need no resampling.
+    """
+    across = min(np.median(_sizes_um(examples, name)[1]) for name in classes)
+    scanned = float(np.quantile([e.pixel_size.mean for e in examples], 0.5, method="higher"))
+    wanted = min(across / _OBJECT_PX, _COARSEST_MPP)
+    return round(scanned * 2.0 ** max(0, round(math.log2(wanted / scanned))), 6)
+
+
+def describe_classes(examples: Sequence[Example], classes: Sequence[str]) -> tuple[ModelClass, ...]:
+    """Each class keeps the colour it was drawn in, unless that is taken or black."""
+    described = []
+    taken: set[Colour] = {(0, 0, 0)}
+    for index, name in enumerate(classes):
+        drawn = [e.truth.colours[name] for e in examples if name in e.truth.colours]
+        spare = [class_colour(index + step) for step in range(len(classes) + 1)]
+        colour = next(colour for colour in drawn[:1] + spare if colour not in taken)
+        taken.add(colour)
+        # A find far smaller than nearly everything that was drawn is a speck.
+        smallest = float(np.percentile(_sizes_um(examples, name)[0], 10)) * 0.4
+        described.append(
+            ModelClass(name=name, colour=colour, min_area_um2=float(f"{smallest:.3g}"))
+        )
+    return tuple(described)
+
+
+def arrange_heads(
+    examples: Sequence[Example], classes: Sequence[str], mpp: float
+) -> tuple[Head, ...]:
+    """Classes that exclude each other share a head; one that nests or overlaps gets another."""
+    overlapping = {
+        pair
+        for pair in combinations(range(len(classes)), 2)
+        if _overlap(examples, classes[pair[0]], classes[pair[1]]) > _NESTED_SHARE
+    }
+    groups: list[list[int]] = []
+    for index in range(len(classes)):
+        for group in groups:
+            if not any((member, index) in overlapping for member in group):
+                group.append(index)
+                break
+        else:
+            groups.append([index])
+    return tuple(
+        Head(
+            classes=tuple(group),
+            whole_objects=_are_separate_objects(examples, [classes[i] for i in group], mpp),
+        )
+        for group in groups
+    )
+
+
+def _sizes_um(examples: Sequence[Example], name: str) -> tuple[list[float], list[float]]:
+    """Each outline's area, and its width (the diameter of a disc, twice the breadth of a band)."""
+    areas, widths = [], []
+    for example in examples:
+        for polygon in example.objects.get(name, ()):
+            areas.append(polygon.area * example.pixel_size.area)
+            widths.append(4 * polygon.area / polygon.length * example.pixel_size.mean)
+    return areas, widths
+
+
+def _array(polygons: Iterable[Polygon]) -> NDArray[np.object_]:
+    return np.array(list(polygons), dtype=object)
+
+
+def _overlap(examples: Sequence[Example], first: str, second: str) -> float:
+    """The share of the lesser class's area that lies in the other."""
+    shared, totals = 0.0, np.zeros(2)
+    for example in examples:
+        if first in example.objects and second in example.objects:
+            ones, others = _array(example.objects[first]), _array(example.objects[second])
+            one, other = shapely.STRtree(others).query(ones, "intersects")
+            unit = example.pixel_size.area
+            shared += unit * shapely.area(shapely.intersection(ones[one], others[other])).sum()
+            totals += unit * shapely.area(ones).sum(), unit * shapely.area(others).sum()
+    return float(shared / totals.min()) if totals.min() else 0.0
+
+
+def _are_separate_objects(examples: Sequence[Example], names: Sequence[str], mpp: float) -> bool:
+    """Whether each class is small things that stand clear of the others, in known background."""
+    for name in names:
+        clear: list[bool] = []
+        for example in examples:
+            own = _array(example.objects.get(name, ()))
+            others = [p for other in names if other != name for p in example.objects.get(other, ())]
+            pixel = mpp / example.pixel_size.mean
+            margins = shapely.buffer(own, 2 * pixel, quad_segs=2)
+            alone = shapely.area(own) < (_LARGEST_OBJECT_PX * pixel) ** 2
+            alone[shapely.STRtree(others).query(margins, "intersects")[0]] = False
+            # An outline at the edge of a reviewed region says nothing of what surrounds it.
+            clear += alone[shapely.contains(example.truth.region, margins)].tolist()
+        if not clear or np.mean(clear) < _SEPARATE_SHARE:
+            return False
+    return True
