@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,7 +81,8 @@ class Tally:
 
 def pooled(tallies: Iterable[Tally]) -> Tally:
     listed = [Tally(), *tallies]
-    return Tally(*(sum(getattr(tally, part.name) for tally in listed) for part in fields(Tally)))
+    sums: list[Any] = [sum(getattr(one, part.name) for one in listed) for part in fields(Tally)]
+    return Tally(*sums)
 
 
 def _ratio(numerator: float, denominator: float) -> float | None:

@@ -37,6 +37,10 @@ class Window(NamedTuple):
         """The same area, rounded outwards, on a grid with `x` and `y` times as many pixels."""
         return Window.around(self.left * x, self.top * y, self.right * x, self.bottom * y)
 
+    def shrunk(self, factor: int) -> "Window":
+        """The extent of an image reduced by a whole factor, without its partial last pixels."""
+        return Window(0, 0, max(1, self.right // factor), max(1, self.bottom // factor))
+
     def within(self, other: "Window") -> "Window":
         return Window(
             max(self.left, other.left),

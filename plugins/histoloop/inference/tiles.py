@@ -103,12 +103,13 @@ def _hug(window: Window, wanted: Mask, stride: int) -> Window:
     """The aligned part of a tile that covers its wanted samples."""
     alignment, step = ALIGNMENT_PX // stride, _HUG_PX // stride
 
-    def cover(used: Mask) -> tuple[int, int]:
+    def cover(axis: int) -> tuple[int, int]:
+        used = np.asarray(wanted.any(axis=axis))
         places = np.flatnonzero(used)
         start = int(places[0]) // alignment * alignment
         length = min(len(used), -(-(int(places[-1]) + 1 - start) // step) * step)
         start = min(start, len(used) - length)
         return start, start + length
 
-    (left, right), (top, bottom) = cover(wanted.any(axis=0)), cover(wanted.any(axis=1))
+    (left, right), (top, bottom) = cover(axis=0), cover(axis=1)
     return Window(window.left + left, window.top + top, window.left + right, window.top + bottom)

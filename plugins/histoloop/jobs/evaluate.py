@@ -96,8 +96,8 @@ def evaluate(
         need_every_layer=bool(chosen),
     )
     groups = _groups(outlined.slides, group_by, table)
-    for slide in outlined.slides:
-        check_scale(slide.case.name, slide.pixel_size, min(one.card.mpp for one in models))
+    for entry in outlined.slides:
+        check_scale(entry.case.name, entry.pixel_size, min(one.card.mpp for one in models))
 
     engines = [start_engine(one, device=device, threads=threads) for one in models]
     filters = Filters(min_area_um2, min_confidence)

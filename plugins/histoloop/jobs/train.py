@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from histoloop.analysis.evaluation import pool
+from histoloop.analysis.evaluation import SlideTallies, pool
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.grid import Window
 from histoloop.core.layers import name_key
@@ -102,6 +102,7 @@ def train(
     output, scale = Path(output), Scale(mpp, override_mpp)
     check_model_output(output)
     parent = _read_parent(start_from, output, network)
+    earlier = parent.card if parent else None
     outlined = gather(
         cases_in(source),
         layers=name_list(layers, "--layers"),
@@ -110,19 +111,15 @@ def train(
         scale=scale,
     )
     examples = _examples(outlined, scale, patient_key, table)
-    training, held_out = hold_out(
-        examples, outlined.classes, recipe.held_out, seed, parent and parent.card
-    )
+    training, held_out = hold_out(examples, outlined.classes, recipe.held_out, seed, earlier)
     record = Training(
         histoloop=VERSION,
         start=parent.sha256 if parent else "imagenet" if pretrained else "random",
         seed=seed,
         settings={"minutes": minutes, "steps": steps, **asdict(recipe)},
-        slides=slide_records(training, held_out, parent and parent.card),
+        slides=slide_records(training, held_out, earlier),
     )
-    card = plan_model(
-        training, outlined.classes, network, recipe.working_mpp, parent and parent.card, record
-    )
+    card = plan_model(training, outlined.classes, network, recipe.working_mpp, earlier, record)
     for example in examples:
         check_scale(example.name, example.pixel_size, card.mpp)
     log.info(
@@ -206,7 +203,7 @@ def _finish(
     from histoloop.models.export import check_export
 
     engine = start_engine(model, device=device, threads=threads)
-    tallies = []
+    tallies: list[SlideTallies] = []
     for example in examples:
         slide = example.open()
         tissue = map_tissue(slide, threads=threads)

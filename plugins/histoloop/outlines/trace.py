@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import contourpy
 import cv2
@@ -33,7 +34,8 @@ class Region:
 class Tracer:
     """Outlines where a field is positive, with edges interpolated between the samples.
 
-    Tiles come in row order and may be missing. The result equals tracing the field in one piece.
+    Tiles of one size come in row order; a missing one is negative. The result equals
+    tracing the field in one piece.
     """
 
     def __init__(self) -> None:
@@ -71,11 +73,18 @@ class Tracer:
 
     def _borrow_edges(self, window: Window, field: Floats) -> Floats:
         """Add the last row and column of the neighbours, so that pieces meet exactly."""
-        padded = np.pad(field, ((1, 0), (1, 0)), mode="edge")
+        padded = np.pad(field, ((1, 0), (1, 0)), constant_values=-_STRONGEST)
+        if (diagonal := self._above.get(window.left - window.width)) is not None:
+            padded[0, 0] = diagonal[-1]
         if self._right_edge and self._right_edge[0] == window.left:
             padded[:, 0] = self._right_edge[1]
         if window.left in self._above:
             padded[0] = self._above[window.left]
+        # Outlines run past the slide's edge, to be clipped there exactly.
+        if window.top == 0:
+            padded[0] = padded[1]
+        if window.left == 0:
+            padded[:, 0] = padded[:, 1]
         self._right_edge = window.right, padded[:, -1].copy()
         self._below[window.left] = padded[-1].copy()
         return padded
@@ -108,8 +117,9 @@ class Tracer:
 
 def _trace(window: Window, padded: Floats, values: Floats) -> list[Region]:
     generator = contourpy.contour_generator(z=padded, fill_type="ChunkCombinedOffsetOffset")
-    (points,), (rings,), (outers,) = generator.filled(0, 2 * _STRONGEST)
-    points = np.rint(np.asarray(points) * _GRID) / _GRID
+    filled: Any = generator.filled(0, 2 * _STRONGEST)
+    (points,), (rings,), (outers,) = filled
+    points = np.rint(points * _GRID) / _GRID
     offsets = (np.asarray(rings, np.int64), np.asarray(outers, np.int64))
     origin = (window.left - 1, window.top - 1)
     polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points + origin, offsets)
@@ -118,7 +128,7 @@ def _trace(window: Window, padded: Floats, values: Floats) -> list[Region]:
     inside = padded[1:, 1:] > 0
     count, labels = cv2.connectedComponents(inside.view(np.uint8), connectivity=4)
     rows, columns = np.nonzero(inside)
-    component = labels[inside] - 1
+    component = labels[inside].astype(np.intp) - 1
     witness = np.empty(count - 1, np.intp)
     witness[component] = np.arange(len(component))
     witnesses = shapely.points(columns[witness] + window.left, rows[witness] + window.top)

@@ -71,7 +71,8 @@ class JpegReader:
             height=page.tile_height // shrink,
             tile_at=partial(self._tile, page),
         )
-        return Level(page.extent.scaled(1 / shrink, 1 / shrink), (x * shrink, y * shrink), read)
+        # A partial last pixel would mix in the padding of the edge tiles.
+        return Level(page.extent.shrunk(shrink), (x * shrink, y * shrink), read)
 
     def _tile(self, page: _Page, tile: Window) -> Pixels:
         column, row = tile.left // tile.width, tile.top // tile.height
@@ -85,12 +86,13 @@ class JpegReader:
             height, width, *_ = simplejpeg.decode_jpeg_header(data)
             if (width, height) != (page.tile_width, page.tile_height):
                 raise ValueError(f"it is {width} by {height} pixels")
-            return simplejpeg.decode_jpeg(data, min_height=tile.height, min_width=tile.width)
+            pixels = simplejpeg.decode_jpeg(data, min_height=tile.height, min_width=tile.width)
         except ValueError as error:
             raise InputError(
                 f"{self._path} is damaged: tile ({column}, {row}) of its {page.extent.width} px "
                 f"level cannot be decoded ({error}). Copy or scan the slide again."
             ) from error
+        return np.asarray(pixels, np.uint8)
 
 
 def _pyramid(tiff: TiffFile) -> list[_Page]:

@@ -46,14 +46,13 @@ class LargeImageReader:
         return [self._level(whole, z, 2 ** (top - z)) for z in reversed(stored)]
 
     def _level(self, whole: Window, z: int, factor: int) -> Level:
-        extent = Window(0, 0, max(1, whole.right // factor), max(1, whole.bottom // factor))
         read = partial(
             mosaic,
             width=self._source.tileWidth,
             height=self._source.tileHeight,
             tile_at=partial(self._tile, z),
         )
-        return Level(extent, (factor, factor), read)
+        return Level(whole.shrunk(factor), (factor, factor), read)
 
     def _tile(self, z: int, tile: Window) -> Pixels:
         column, row = tile.left // tile.width, tile.top // tile.height

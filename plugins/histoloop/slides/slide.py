@@ -51,7 +51,7 @@ class Slide:
         span = self.pixel_size.span(mpp)
         level = self._level_for(min(span))
         x, y = span[0] / level.downsample[0], span[1] / level.downsample[1]
-        inside = window.within(self.extent(mpp)).within(level.extent.scaled(1 / x, 1 / y))
+        inside = window.within(self.extent(mpp))
         if inside == window:
             return _resampled(level, window, x, y)
         pixels = np.full((window.height, window.width, 3), WHITE, np.uint8)
@@ -76,6 +76,10 @@ def _resampled(level: Level, window: Window, x: float, y: float) -> Pixels:
             return level.read(window)
         x = y = 1
     source = window.scaled(x, y).grown(1).within(level.extent)
+    # A level's size is rounded down, so the slide's last pixels may repeat the level's edge.
+    source = source._replace(
+        left=min(source.left, source.right - 1), top=min(source.top, source.bottom - 1)
+    )
     to_source = np.array(
         [
             [x, 0, (window.left + 0.5) * x - 0.5 - source.left],

@@ -92,7 +92,7 @@ def _widened(tissue: Mask, cell_um: float) -> Mask:
     _, spaces, statistics, _ = cv2.connectedComponentsWithStats(clear, connectivity=4)
     is_glass = statistics[:, cv2.CC_STAT_AREA] * cell_um**2 > _LARGEST_SPACE_UM2
     is_glass[0] = False
-    return np.asarray(~is_glass[spaces], bool)
+    return ~is_glass.take(np.asarray(spaces, np.int32))
 
 
 def _cell_extremes(slide: Slide, mpp: float, threads: int) -> tuple[Pixels, Pixels]:

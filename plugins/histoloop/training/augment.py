@@ -19,7 +19,8 @@ def random_pose(generator: Generator, scale_jitter: float) -> Coordinates:
     angle = generator.uniform(0, 2 * np.pi)
     scale = np.exp(scale_jitter * (generator.uniform(-1, 1) + generator.uniform(-0.5, 0.5, 2)))
     cos, sin = np.cos(angle), np.sin(angle)
-    return np.array([[cos, -sin], [sin, cos]]) * scale * (generator.choice([-1, 1]), 1)
+    scale[0] *= generator.choice([-1, 1])
+    return np.asarray([[cos, -sin], [sin, cos]] * scale, np.float64)
 
 
 def restain(pixels: Pixels, generator: Generator, strength: float) -> Pixels:

@@ -70,7 +70,7 @@ def _has_bfloat16(device: str) -> bool:
     """Emulated bfloat16 is slower than full precision."""
     if device == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def _freeze_slow_layers(encoder: Any) -> list[nn.Module]:

@@ -65,7 +65,7 @@ class Places:
         tissue = self._slides.tissue(example)
         centres = tissue.centres(~tissue.certain if on_glass else tissue.certain)
         centres = centres[shapely.contains_xy(example.truth.region, centres)]
-        return centres[:: len(centres) // _MAX_CENTRES + 1].copy()
+        return np.array(centres[:: len(centres) // _MAX_CENTRES + 1], np.float64)
 
 
 def _weighted(cumulative: Coordinates, generator: Generator) -> int:

@@ -1,0 +1,158 @@
+"""The choices that training makes before its first step, and the patches that it sees."""
+
+import numpy as np
+import pytest
+import shapely
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from histoloop import Recipe, read_model
+from histoloop.core.grid import PixelSize
+from histoloop.core.truth import Truth
+from histoloop.models.card import Head
+from histoloop.slides.opening import open_slide
+from histoloop.slides.pyramid_writer import write_pyramid
+from histoloop.training.example import Example
+from histoloop.training.loss import loss_terms
+from histoloop.training.patches import Patches
+from histoloop.training.planning import arrange_heads, choose_mpp
+from histoloop.training.reading import SlideCache
+from histoloop.training.split import hold_out
+from support import BLUE, GLASS, PINK, RED, disc, paint
+
+WHOLE = shapely.box(0, 0, 3000, 3000)
+
+
+def example(name="a", *, mpp=1.0, patient=None, pixels=None, region=WHOLE, slide=None, **outlines):
+    truth = Truth(outlines, region, {})
+    return Example(name, pixels or name, patient or name, PixelSize(mpp, mpp), truth, lambda: slide)
+
+
+@pytest.mark.parametrize(
+    ("across_um", "scanned", "working"),
+    [
+        (120, 0.25, 2),
+        (120, 0.5, 2),
+        (120, 0.9, 1.8),
+        (7, 0.25, 0.25),
+        (7, 0.5, 0.5),
+        (1400, 0.5, 4),
+    ],
+)
+def test_the_scale_follows_the_size_of_the_outlines(across_um, scanned, working):
+    slide = example(mpp=scanned, a=[disc(1500, 1500, across_um / 2 / scanned)])
+
+    assert choose_mpp([slide], ["a"]) == working
+
+
+def test_heads_follow_how_the_classes_lie():
+    slide = example(
+        cortex=[shapely.box(0, 0, 1500, 3000)],
+        medulla=[shapely.box(1495, 0, 3000, 3000)],
+        open=[disc(300, 300, 70)],
+        scarred=[disc(600, 300, 50)],
+    )
+
+    assert arrange_heads([slide], ["cortex", "open", "medulla", "scarred"], 2) == (
+        Head(classes=(0, 2), whole_objects=False),
+        Head(classes=(1, 3), whole_objects=True),
+    )
+
+
+def test_samples_of_regions_are_not_taken_for_separate_objects():
+    samples = {"tumour": [disc(300, 300, 70)], "stroma": [disc(600, 300, 70)]}
+    slide = example(region=shapely.union(*samples.values())[0], **samples)
+
+    assert arrange_heads([slide], list(samples), 2) == (Head(classes=(0, 1), whole_objects=False),)
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 8), st.integers(0, 30), st.booleans()), max_size=20),
+    st.integers(0, 99),
+)
+def test_patients_and_copies_stay_together_and_every_class_stays_in_training(slides, seed):
+    spot = [disc(9, 9, 5)]
+    examples = [
+        example(str(number), patient=f"p{patient}", pixels=f"f{pixels}", a=spot, rare=spot * rare)
+        for number, (patient, pixels, rare) in enumerate([(0, 0, True), *slides])
+    ]
+
+    training, held = hold_out(examples, ["a", "rare"], 0.2, seed, None)
+
+    assert len(training) + len(held) == len(examples)
+    assert not {e.patient for e in training} & {e.patient for e in held}
+    assert not {e.fingerprint for e in training} & {e.fingerprint for e in held}
+    assert any(e.objects["rare"] for e in training)
+
+
+def test_the_held_out_slides_include_the_rare_class():
+    spot = [disc(9, 9, 5)]
+    examples = [example(str(n), a=spot, rare=spot * (n < 5)) for n in range(20)]
+
+    _, held = hold_out(examples, ["a", "rare"], 0.2, 0, None)
+
+    assert (len(held), sum(len(e.objects["rare"]) for e in held)) == (4, 1)
+
+
+@pytest.fixture(scope="module")
+def batch(tmp_path_factory, colour_model):
+    """300 patches of a slide with 16 red rings, one blue disc, much glass and an ignored strip."""
+    red = [
+        disc(x, y, 40).difference(disc(x, y, 15))
+        for x in range(200, 1000, 200)
+        for y in range(200, 1000, 200)
+    ]
+    blue = [disc(1200, 1200, 40)]
+    areas = [(shapely.box(0, 0, 1500, 1500), PINK), *((area, RED) for area in red), (blue[0], BLUE)]
+    areas.append((shapely.box(0, 1000, 1000, 1100), (0, 0, 0)))
+    path = tmp_path_factory.mktemp("patches") / "a.tif"
+    write_pyramid(path, paint(3000, 3000, areas, GLASS), mpp=0.5)
+    region = WHOLE.difference(shapely.box(-9, 990, 1010, 1110))
+    slide = example(mpp=0.5, region=region, slide=open_slide(path), red=red, blue=blue)
+    recipe = Recipe(augment=0, patch_size=96, glass_share=0.1)
+    return Patches([slide], SlideCache(1.0), read_model(colour_model).card, recipe, 0).batch(0, 300)
+
+
+def test_targets_lie_exactly_on_the_turned_and_scaled_pixels(batch):
+    means = batch.pixels.reshape(300, 24, 4, 24, 4, 3).mean(axis=(2, 4))
+    counts = batch.weight == 1
+
+    for cover, channel in ((batch.cover[:, 0], 2), (batch.cover[:, 1], 0)):
+        seen = ((200 - means[..., channel]) / 160).clip(0, 1)
+        assert cover[counts].sum() == pytest.approx(seen[counts & (seen > 0.04)].sum(), rel=0.03)
+        assert np.abs(cover - seen)[counts].max() < 0.45
+    assert (means[..., 1] < 50).any() and not batch.weight[means[..., 1] < 50].any()
+
+
+def test_patches_are_balanced_over_classes_with_some_from_glass(batch):
+    red, blue = batch.cover.any(axis=(2, 3)).mean(axis=0)
+    on_glass = (batch.pixels.min(axis=(1, 2, 3)) > 230).mean()
+
+    assert 0.25 < blue < 0.4 and 0.25 < red < 0.55
+    assert 0.04 < on_glass < 0.16
+
+
+def test_a_class_without_a_layer_is_not_taught_as_background(colour_model):
+    card = read_model(colour_model).card
+    says_blue = torch.tensor([0.0, 0, 20]).view(1, 3, 1, 1)
+
+    def entropy(blue_is_known, weight=1.0):
+        known = torch.tensor([[True, blue_is_known]])
+        return loss_terms(
+            card, says_blue, torch.zeros(1, 2, 1, 1), torch.full((1, 1, 1), weight), known
+        )[0]
+
+    assert entropy(True) == pytest.approx(20)
+    assert entropy(False) == pytest.approx(0, abs=1e-6)
+    assert entropy(True, weight=0.0) == 0
+
+
+def test_the_learning_rate_rises_holds_and_falls():
+    recipe = Recipe(
+        learning_rate_start=0.1, end_learning_rate=0.2, warmup=0.2, decay=0.5, learning_power=2
+    )
+
+    rates = [recipe.rate_at(progress, 1.0) for progress in (0, 0.1, 0.3, 0.75, 1)]
+
+    assert rates == pytest.approx([0.1, 0.55, 1, 0.4, 0.2])

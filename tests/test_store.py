@@ -1,0 +1,171 @@
+"""Which annotations are trusted, and the contract that any kind of case must meet."""
+
+from dataclasses import dataclass, field
+
+import pytest
+import shapely
+
+from histoloop import InputError, evaluate, segment
+from histoloop.core.layers import Layer, Shape
+from histoloop.formats.annotations import read_layers
+from histoloop.formats.dsa import to_document
+from histoloop.jobs.options import Scale
+from histoloop.jobs.outlined import gather
+from histoloop.slides.opening import open_slide
+from histoloop.store.case import Earlier
+from histoloop.store.local import local_cases
+from histoloop.store.provenance import is_untouched, stamp_in
+from support import aperio, disc, edit_json, write_layers, write_slide
+
+ONE, TWO = disc(200, 200, 50), disc(600, 400, 80)
+
+
+@pytest.fixture
+def slide(tmp_path):
+    return write_slide(tmp_path / "a.tif", red=[ONE, TWO])
+
+
+def outlined(source, layers=(), names=()):
+    cases = local_cases(source)
+    return gather(cases, layers=layers, names=names, ignore="ignore", scale=Scale(None, False))
+
+
+def counts(source, layers=(), names=()):
+    truth = outlined(source, layers, names).slides[0].truth
+    return {name: len(areas) for name, areas in truth.outlines.items()}
+
+
+def test_layers_are_chosen_by_name_in_any_case(slide):
+    slide.with_suffix(".XML").write_text(
+        aperio((" Red  Cell", [ONE]), ("other", [TWO]), ("red cell", [TWO]))
+    )
+
+    assert counts(slide, ["RED CELL"]) == {"RED CELL": 2}
+    assert counts(slide) == {"Red  Cell": 2, "other": 1}
+    with pytest.raises(InputError, match=r"No slide has a layer called 'rde'.*'other'"):
+        outlined(slide, ["other", "rde"])
+
+
+def test_nameless_layers_are_named_by_position_with_empty_ones_counted(slide):
+    slide.with_suffix(".xml").write_text(aperio((None, []), (None, [ONE, TWO]), (None, [ONE])))
+
+    assert counts(slide, ["a", "b"], ["a", "b", "c"]) == {"a": 0, "b": 2}
+    with pytest.raises(InputError, match=r"2 names, but .*a\.xml has 3"):
+        outlined(slide, names=["a", "b"])
+    for layers in ([], ["a"]):
+        with pytest.raises(InputError, match="--names"):
+            outlined(slide, layers)
+
+
+def test_reviewed_limits_and_ignore_wins(slide):
+    reviewed, ignore = shapely.box(-50, 0, 400, 400), shapely.box(300, 0, 900, 100)
+    write_layers(slide.with_suffix(".json"), red=[ONE], Reviewed=[reviewed], IGNORE=[ignore])
+
+    result = outlined(slide)
+
+    assert result.classes == ["red"]
+    assert result.slides[0].truth.region.area == 400 * 400 - 100 * 100
+
+
+def test_a_persons_file_outranks_model_output_beside_it(slide, colour_model):
+    slide.with_suffix(".xml").write_text(aperio(("red", [ONE])))
+    segment(slide, model=colour_model)
+
+    assert counts(slide) == {"red": 1}
+
+
+def test_model_output_is_truth_only_inside_a_reviewed_region(slide, colour_model):
+    segment(slide, model=colour_model)
+    path = slide.with_suffix(".json")
+    edit_json(path, lambda documents: documents[0]["elements"].pop())
+    with pytest.raises(InputError, match="model output"):
+        outlined(slide, ["red"])
+
+    region = to_document(Layer("reviewed", (Shape(shapely.box(0, 0, 400, 400)),)))
+    edit_json(path, lambda documents: documents.append(region))
+    assert counts(slide, ["red"]) == {"red": 1}
+    assert outlined(slide).slides[0].truth.region.area == 160_000
+
+
+def test_a_stamp_survives_a_viewers_saving_but_not_a_moved_point(slide, colour_model):
+    def resave(documents):
+        first, second = documents[0]["elements"]
+        first["points"] = first["points"][3::-1] + first["points"][:3:-1]
+        second["points"][0][0] += 1
+
+    segment(slide, model=colour_model)
+    edit_json(slide.with_suffix(".json"), resave)
+
+    shapes = read_layers(slide.with_suffix(".json"))[0].shapes
+    assert [is_untouched(shape) for shape in shapes] == [True, False]
+
+
+def test_two_files_may_repeat_a_drawing_but_not_contradict_it(slide):
+    slide.with_suffix(".xml").write_text(aperio(("red", [ONE])))
+    write_layers(slide.with_suffix(".json"), red=[ONE], blue=[TWO])
+    assert counts(slide) == {"red": 1, "blue": 1}
+
+    write_layers(slide.with_suffix(".json"), red=[TWO])
+    with pytest.raises(InputError, match="different outlines for 'red'"):
+        outlined(slide)
+
+
+def test_outlines_outside_the_slide_are_refused(slide):
+    write_layers(slide.with_suffix(".json"), red=[ONE, disc(5000, 200, 50)])
+
+    with pytest.raises(InputError, match=r"1 of the 2 outlines in .*a\.json.* outside a\.tif"):
+        outlined(slide)
+
+
+def test_a_slide_without_annotations_is_left_out_and_named(slide, caplog):
+    with pytest.raises(InputError, match="no annotations"):
+        outlined(slide.parent, ["red"])
+
+    write_layers(write_slide(slide.with_name("b.tif")).with_suffix(".json"), red=[ONE])
+    assert outlined(slide.parent).left_out == {"a.tif": "it has no annotations"}
+    assert "Left out 'a.tif'" in caplog.text
+
+
+def test_thumbnails_and_hidden_files_are_not_slides(slide):
+    for name in ("a.png", "a_mask.png", "._a.tif", "notes.txt", "tile.jpg", "tile.xml"):
+        slide.with_name(name).touch()
+
+    assert [case.name for case in local_cases(slide.parent)] == ["a.tif", "tile.jpg"]
+
+
+@dataclass
+class ServerCase:
+    """A case whose annotations and metadata are not files."""
+
+    path: object
+    name: str = "item 1"
+    stored: list = field(default_factory=lambda: [Layer("red", (Shape(ONE),))])
+
+    def fingerprint(self):
+        return self.name
+
+    def open_slide(self, *, mpp, override_mpp):
+        return open_slide(self.path, mpp=mpp, override_mpp=override_mpp)
+
+    def annotation_sets(self):
+        return {self.name: self.stored}
+
+    def metadata(self, key):
+        return {"site": "north"}.get(key)
+
+    def earlier_results(self):
+        stamp = stamp_in(self.stored[-1].attributes)
+        return Earlier(self.name, stamp["job"], holds_work=False) if stamp else None
+
+    def save_results(self, layers):
+        self.stored += layers
+        return self.name
+
+
+def test_jobs_need_nothing_but_the_case_interface(slide, colour_model, tmp_path):
+    case = ServerCase(slide)
+
+    assert segment([case], model=colour_model)[0].counts == {"red": 2, "blue": 0}
+    assert segment([case], model=colour_model)[0].status == "already done"
+    result = evaluate([case], model=colour_model, output=tmp_path / "report", group_by="site")
+    assert result.models[0].groups["north"].merged.object_precision == 0.5
