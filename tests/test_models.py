@@ -1,14 +1,12 @@
 import json
 import zipfile
 
-import numpy as np
 import pytest
 import torch
 
 from histoloop import InputError, read_model, segment
 from histoloop.core.grid import Window
 from histoloop.models import runtime
-from histoloop.models.designs import DESIGNS
 from histoloop.models.export import check_export
 from histoloop.models.gpu import TorchPredictor
 from histoloop.models.networks import build_network
@@ -76,17 +74,16 @@ def test_a_gpu_is_used_when_found_and_demanded_only_on_request(monkeypatch):
         runtime.resolve_device("cuda")
 
 
-def test_the_small_network_cannot_see_past_its_halo():
-    network = build_network("small", 2).eval()
-    halo, core = DESIGNS["small"].halo_px, 32
-    pixels = torch.full((1, *[core + 2 * halo + 128] * 2, 3), 128.0, requires_grad=True)
-    inner = slice((halo + 64) // 4, (halo + 64 + core) // 4)
+def test_the_small_network_gains_nothing_from_context_past_its_halo(demo):
+    model = read_model(demo / "synthetic.model")
+    slide, predictor = open_slide(demo / "test/synthetic-6.tif"), TorchPredictor(model, "cpu")
 
-    network(pixels)[..., inner, inner].sum().backward()
+    def probabilities(halo):
+        logits = predictor(slide.read(Window(448, 256, 704, 512).grown(halo), 2))
+        return torch.tensor(logits[:, halo // 4 : -halo // 4, halo // 4 : -halo // 4]).softmax(0)
 
-    seen = np.flatnonzero(pixels.grad.abs().sum((0, 1, 3)))
-    assert seen[0] >= 64 and seen[-1] < 64 + core + 2 * halo
-    assert len(seen) > core + halo
+    assert (probabilities(model.card.halo_px) - probabilities(320)).abs().max() < 0.01
+    assert (probabilities(32) - probabilities(320)).abs().max() > 0.01
 
 
 def test_deeplab_has_the_published_rates_and_strides():

@@ -117,7 +117,8 @@ def to_document(layer: Layer) -> Document:
 
 
 def _ring(ring: shapely.LinearRing) -> list[list[float]]:
-    return [[x, y, 0] for x, y in shapely.get_coordinates(ring)[:-1].tolist()]
+    xs, ys = shapely.get_coordinates(ring)[:-1].T.tolist()
+    return [[x, y, 0] for x, y in zip(xs, ys, strict=True)]
 
 
 def _heatmap_element(heatmap: Heatmap, rgb: str) -> Document:

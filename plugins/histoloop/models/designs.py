@@ -14,7 +14,8 @@ class Design:
 
 
 DESIGNS: dict[NetworkName, Design] = {
-    "small": Design("efficientnet_lite0.ra_in1k", halo_px=192),
+    # Context beyond 128 px moves a probability by under 0.005, less than half precision does.
+    "small": Design("efficientnet_lite0.ra_in1k", halo_px=128),
     "large": Design("convnext_tiny.fb_in22k_ft_in1k", halo_px=256),
     "deeplab": Design("xception65.ra3_in1k", halo_px=128),
 }

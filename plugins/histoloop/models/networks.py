@@ -54,6 +54,29 @@ class _Pyramid(nn.Module):
         return merged
 
 
+class _DeepLab(nn.Module):
+    """DeepLabV3+ as Histo-Cloud sets it up. Global pooling ties each pixel to its whole tile."""
+
+    def __init__(self, channels: Sequence[int], width: int) -> None:
+        from segmentation_models_pytorch.decoders.deeplabv3.decoder import DeepLabV3PlusDecoder
+
+        super().__init__()
+        self.head = DeepLabV3PlusDecoder(
+            encoder_channels=[3, *channels],
+            encoder_depth=len(channels),
+            out_channels=width,
+            atrous_rates=(6, 12, 18),
+            output_stride=16,
+            aspp_separable=True,
+            aspp_dropout=0.1,
+        )
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        # The head counts the input image as the first feature map, and never reads it.
+        merged: Tensor = self.head([None, *features])
+        return merged
+
+
 def _unit(inputs: int, outputs: int, kernel: int) -> nn.Module:
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False),
@@ -70,19 +93,9 @@ def build_network(name: NetworkName, channels: int, imagenet_file: str | None = 
     encoder_name = DESIGNS[name].encoder
     decoder: nn.Module
     if name == "deeplab":
-        from segmentation_models_pytorch.decoders.deeplabv3.decoder import DeepLabV3PlusDecoder
-
         encoder = timm.create_model(encoder_name, output_stride=16, **options)
         width = 256
-        decoder = DeepLabV3PlusDecoder(
-            encoder_channels=_channels(encoder),
-            encoder_depth=5,
-            out_channels=width,
-            atrous_rates=(6, 12, 18),
-            output_stride=16,
-            aspp_separable=True,
-            aspp_dropout=0.1,
-        )
+        decoder = _DeepLab(_channels(encoder), width)
     else:
         stages, width = ((1, 2, 3), 48) if name == "small" else ((0, 1, 2, 3), 128)
         encoder = timm.create_model(encoder_name, out_indices=stages, **options)

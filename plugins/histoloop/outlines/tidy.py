@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import shapely
-from shapely import Polygon
+from shapely import Geometry, Polygon
 
 from histoloop.core.geometry import polygons_of
 
@@ -27,8 +27,17 @@ def lighten(polygon: Polygon, tolerance: float, *, by_size: bool) -> list[Polygo
     if by_size:
         tolerance = min(tolerance, _TOLERANCE_PER_RADIUS * math.sqrt(polygon.area / math.pi))
     # Which points survive depends on where a ring starts, and that must not follow the tiling.
-    light = shapely.simplify(shapely.normalize(polygon), tolerance)
-    rounded = shapely.transform(light, lambda xy: np.round(xy, 1))
-    if rounded.is_valid:
+    polygon = shapely.normalize(polygon)
+    # Simplifying without regard to topology is several times quicker, and nearly always harmless.
+    quick = _rounded(shapely.simplify(polygon, tolerance, preserve_topology=False))
+    rings = shapely.get_num_interior_rings([quick, polygon])
+    if isinstance(quick, Polygon) and quick.area and rings[0] == rings[1] and quick.is_valid:
+        return [quick]
+    careful = shapely.simplify(polygon, tolerance)
+    if (rounded := _rounded(careful)).is_valid:
         return polygons_of(rounded)
-    return polygons_of(shapely.set_precision(shapely.make_valid(light), 0.1))
+    return polygons_of(shapely.set_precision(shapely.make_valid(careful), 0.1))
+
+
+def _rounded(area: Geometry) -> Geometry:
+    return shapely.transform(area, lambda xy: np.round(xy, 1))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import simplejpeg
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffFile, TiffPage
 
@@ -21,9 +22,11 @@ _START = b"\xff\xd8"
 _PLAIN_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _SHRINKS = (1, 2, 4, 8)
 _MAX_TILE_PX = 4096
+# Neighbouring windows overlap by their halos. All open slides share this, so memory is bounded.
+_RECENT_TILES: LRUCache[object, Pixels] = LRUCache(96 << 20, getsizeof=lambda tile: tile.nbytes)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Page:
     extent: Window
     tile_width: int
@@ -74,6 +77,7 @@ class JpegReader:
         # A partial last pixel would mix in the padding of the edge tiles.
         return Level(page.extent.shrunk(shrink), (x * shrink, y * shrink), read)
 
+    @cached(_RECENT_TILES, key=lambda _, page, tile: (page, tile), lock=threading.Lock())
     def _tile(self, page: _Page, tile: Window) -> Pixels:
         column, row = tile.left // tile.width, tile.top // tile.height
         index = page.index(column, row)

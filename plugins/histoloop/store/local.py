@@ -1,5 +1,6 @@
 """Slides in a local folder, with annotation files of the same stem beside them."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,18 +10,18 @@ from histoloop.core.errors import InputError, quoted
 from histoloop.core.files import check_writable, explaining, read_bytes, write_whole
 from histoloop.core.layers import Layer, name_key
 from histoloop.formats.annotations import LIMIT_MIB, PARSERS, read_layers
-from histoloop.formats.dsa import Document, dump_documents, parse_documents, to_document
+from histoloop.formats.dsa import dump_documents, parse_documents, to_document
 from histoloop.slides.opening import fingerprint, open_slide
 from histoloop.slides.slide import Slide
 from histoloop.store.case import Earlier
-from histoloop.store.provenance import STAMP, digest, stamp_in
+from histoloop.store.provenance import STAMP, stamp_in
 
 _SLIDE_SUFFIXES = {
     *(".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide"),
     *(".dcm", ".czi", ".qptiff", ".ptif", ".btf", ".vsi", ".nd2", ".jp2"),
 }
 _PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".webp"}
-_SEAL = "seal"
+_SEAL, _BLANK_SEAL = "seal", "not-yet-computed"
 
 
 @dataclass(frozen=True)
@@ -54,20 +55,20 @@ class LocalCase:
         check_writable(self.results)
         if not self.results.exists():
             return None
+        content = read_bytes(self.results, limit_mib=LIMIT_MIB)
         try:
-            documents = parse_documents(read_bytes(self.results, limit_mib=LIMIT_MIB))
-        except ValueError:
-            documents = []
-        stamp = stamp_in(documents[0].get("attributes")) if documents else {}
-        return Earlier(
-            str(self.results), stamp.get("job"), holds_work=stamp.get(_SEAL) != _seal(documents)
-        )
+            stamp = stamp_in(parse_documents(content)[0].get("attributes"))
+        except (ValueError, IndexError):
+            stamp = {}
+        unsealed = content.replace(str(stamp.get(_SEAL)).encode(), _BLANK_SEAL.encode(), 1)
+        is_intact = _SEAL in stamp and _sealed(unsealed) == content
+        return Earlier(str(self.results), stamp.get("job"), holds_work=not is_intact)
 
     def save_results(self, layers: Sequence[Layer]) -> str:
         documents = [to_document(layer) for layer in layers]
         first = documents[0]["attributes"]
-        first[STAMP] = {**first[STAMP], _SEAL: _seal(documents)}
-        content = dump_documents(documents)
+        first[STAMP] = {_SEAL: _BLANK_SEAL, **first[STAMP]}
+        content = _sealed(dump_documents(documents))
         # Someone may have started editing while the slide was being segmented.
         if (earlier := self.earlier_results()) and earlier.holds_work:
             raise InputError(f"{self.results} was changed during the run, so it was not replaced.")
@@ -82,16 +83,10 @@ class LocalCase:
             )
 
 
-def _seal(documents: Sequence[Document]) -> str:
-    """A digest of the whole file, so that any edit shows: a label, a colour, a deleted layer."""
-
-    def unsealed(document: Document) -> Document:
-        if not (stamp := stamp_in(document.get("attributes"))):
-            return document
-        rest = {key: value for key, value in stamp.items() if key != _SEAL}
-        return {**document, "attributes": {**document["attributes"], STAMP: rest}}
-
-    return digest([unsealed(document) for document in documents])
+def _sealed(content: bytes) -> bytes:
+    """Fill in a digest of the whole file, so that any edit shows, even a label or a colour."""
+    seal = hashlib.sha256(content).hexdigest()[: len(_BLANK_SEAL)]
+    return content.replace(_BLANK_SEAL.encode(), seal.encode(), 1)
 
 
 def local_cases(source: Path, results: Path | None = None) -> list[LocalCase]:

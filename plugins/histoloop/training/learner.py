@@ -69,7 +69,7 @@ class Learner:
 def _has_bfloat16(device: str) -> bool:
     """Emulated bfloat16 is slower than full precision."""
     if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
