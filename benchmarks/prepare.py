@@ -20,8 +20,9 @@ class NullNetwork(torch.nn.Module):
     """A threshold on smoothed green. It costs nearly nothing, and gives many ragged outlines."""
 
     def forward(self, pixels):
-        green = torch.nn.functional.avg_pool2d(pixels[:, None, :, :, 1].float(), 4)
-        green = torch.nn.functional.avg_pool2d(green, 9, 1, 4)
+        green = pixels[:, 2::4, 2::4, 1:2].permute(0, 3, 1, 2).float()
+        green = torch.nn.functional.avg_pool2d(green, (9, 1), 1, (4, 0))
+        green = torch.nn.functional.avg_pool2d(green, (1, 9), 1, (0, 4))
         return torch.cat([green * 0, (green - 150) / 4], 1)
 
 

@@ -89,18 +89,20 @@ def test_rasterising_agrees_with_point_in_polygon_under_any_affine_map(seed):
 
 @given(seeds, st.floats(0, 5))
 def test_lightened_outlines_are_valid_on_a_tenth_pixel_grid(seed, tolerance):
-    for region in trace(random_field(seed), 48):
-        for outline in lighten(region.polygon, tolerance, by_size=False):
-            tenths = shapely.get_coordinates(outline) * 10
-            assert outline.is_valid
-            assert np.allclose(tenths, tenths.round())
+    polygons = np.array([region.polygon for region in trace(random_field(seed), 48)], object)
+
+    outlines = lighten(polygons, tolerance, by_size=False)
+
+    tenths = shapely.get_coordinates(outlines) * 10
+    assert shapely.is_valid(outlines).all()
+    assert np.allclose(tenths, tenths.round())
 
 
 @pytest.mark.parametrize("radius", [8, 80, 400])
 def test_a_round_object_keeps_its_area_in_few_points(radius):
     circle = shapely.Point(500, 500).buffer(radius, quad_segs=100)
 
-    (outline,) = lighten(circle, 8, by_size=True)
+    (outline,) = lighten(np.array([circle]), 8, by_size=True)
 
     assert len(outline.exterior.coords) <= 40
     assert outline.area == pytest.approx(circle.area, rel=0.015)

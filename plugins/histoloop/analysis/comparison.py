@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from shapely import Geometry
 
 from histoloop.analysis.scores import Tally
+from histoloop.core.arrays import Geometries, Mask
 from histoloop.core.geometry import as_area, merged, polygons_of
 from histoloop.core.grid import PixelSize
 
@@ -67,7 +68,7 @@ def compare(
     return tally, mistakes
 
 
-def match(drawn: NDArray[np.object_], found: NDArray[np.object_]) -> list[tuple[int, int]]:
+def match(drawn: Geometries, found: Geometries) -> list[tuple[int, int]]:
     """Pair objects one to one, best first, where intersection over union is at least 0.5."""
     first, second = shapely.STRtree(found).query(drawn, "intersects")
     shared = shapely.area(shapely.intersection(drawn[first], found[second]))
@@ -81,9 +82,7 @@ def match(drawn: NDArray[np.object_], found: NDArray[np.object_]) -> list[tuple[
     return list(partner.items())
 
 
-def _clip(
-    areas: Sequence[Geometry], region: Geometry
-) -> tuple[NDArray[np.object_], NDArray[np.bool_]]:
+def _clip(areas: Sequence[Geometry], region: Geometry) -> tuple[Geometries, Mask]:
     """The parts inside the region, and whether each is at least half of its object."""
     whole = np.array(areas, dtype=object)
     shapely.prepare(region)

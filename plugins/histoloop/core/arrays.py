@@ -12,3 +12,6 @@ Mask: TypeAlias = NDArray[np.bool_]
 Floats: TypeAlias = NDArray[np.float32]
 Coordinates: TypeAlias = NDArray[np.float64]
 """One (x, y) pair per row."""
+
+Geometries: TypeAlias = NDArray[np.object_]
+"""Shapely geometries, for its functions that take many at once."""

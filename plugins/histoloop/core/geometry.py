@@ -11,7 +11,8 @@ from histoloop.core.arrays import Coordinates
 
 def polygons_of(geometry: Geometry) -> list[Polygon]:
     """The areas in any geometry, without its lines and points."""
-    parts = shapely.get_parts(shapely.get_parts(geometry))
+    is_simple = isinstance(geometry, Polygon)
+    parts = [geometry] if is_simple else shapely.get_parts(shapely.get_parts(geometry))
     return [part for part in parts if isinstance(part, Polygon) and not part.is_empty]
 
 

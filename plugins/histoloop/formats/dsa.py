@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Sequence
+from itertools import pairwise, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
+import orjson
 import shapely
-from shapely import Geometry
+from shapely import Geometry, Polygon
 
 from histoloop.core.arrays import Coordinates
 from histoloop.core.geometry import ellipse, enclosed, polygons_of, rectangle, stroke
@@ -96,29 +98,36 @@ def _parse_colour(text: str) -> Colour | None:
 def to_document(layer: Layer) -> Document:
     """A document with one closed polyline per polygon, and the layer's heatmap."""
     rgb = ",".join(map(str, layer.colour or class_colour(0)))
+    style = {"lineColor": f"rgb({rgb})", "fillColor": f"rgba({rgb},0.2)", "lineWidth": 2}
+    areas = [(shape, part) for shape in layer.shapes for part in polygons_of(shape.geometry)]
     elements = [
         {
             "type": "polyline",
             "closed": True,
-            "points": _ring(polygon.exterior),
-            **({"holes": [_ring(hole) for hole in polygon.interiors]} if polygon.interiors else {}),
-            "lineColor": f"rgb({rgb})",
-            "fillColor": f"rgba({rgb},0.2)",
-            "lineWidth": 2,
+            "points": outer,
+            **({"holes": holes} if holes else {}),
+            **style,
             "group": shape.group or layer.name,
             "user": dict(shape.properties),
         }
-        for shape in layer.shapes
-        for polygon in polygons_of(shape.geometry)
+        for (shape, _), (outer, *holes) in zip(
+            areas, _rings([part for _, part in areas]), strict=True
+        )
     ]
     if layer.heatmap:
         elements.append(_heatmap_element(layer.heatmap, rgb))
     return {"name": layer.name, "attributes": dict(layer.attributes), "elements": elements}
 
 
-def _ring(ring: shapely.LinearRing) -> list[list[float]]:
-    xs, ys = shapely.get_coordinates(ring)[:-1].T.tolist()
-    return [[x, y, 0] for x, y in zip(xs, ys, strict=True)]
+def _rings(polygons: Sequence[Polygon]) -> list[list[list[tuple[float, float, int]]]]:
+    """Each polygon's outer ring and then its holes, without the repeated first point."""
+    if not polygons:
+        return []
+    _, coordinates, (ring_starts, polygon_starts) = shapely.to_ragged_array(polygons)
+    xs, ys = coordinates.T.tolist()
+    points = list(zip(xs, ys, repeat(0)))
+    rings = [points[start : stop - 1] for start, stop in pairwise(ring_starts.tolist())]
+    return [rings[start:stop] for start, stop in pairwise(polygon_starts.tolist())]
 
 
 def _heatmap_element(heatmap: Heatmap, rgb: str) -> Document:
@@ -133,4 +142,4 @@ def _heatmap_element(heatmap: Heatmap, rgb: str) -> Document:
 
 
 def dump_documents(documents: Sequence[Document]) -> bytes:
-    return json.dumps(documents, separators=(",", ":"), allow_nan=False).encode()
+    return orjson.dumps(documents)

@@ -1,6 +1,8 @@
 """From the network's tiles to finished outlines."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import shapely
@@ -10,9 +12,11 @@ from histoloop.core.geometry import polygons_of
 from histoloop.core.grid import PixelSize, Window
 from histoloop.core.layers import Layer, Shape
 from histoloop.inference.tiles import Tile
-from histoloop.models.card import ModelCard
+from histoloop.models.card import ModelCard, ModelClass
 from histoloop.outlines.tidy import fill_holes, lighten
 from histoloop.outlines.trace import Region, Tracer
+
+_MIN_HOLE_SAMPLES = 16
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,8 @@ class _Track:
     tracer: Tracer
 
     def field(self, logits: Floats) -> Floats:
-        own, rivals = np.logaddexp.reduce(logits[self.own]), logits[self.rivals].max(axis=0)
+        own = reduce(np.logaddexp, (logits[channel] for channel in self.own))
+        rivals = reduce(np.maximum, (logits[channel] for channel in self.rivals))
         return np.asarray(own - rivals, np.float32)
 
 
@@ -52,44 +57,52 @@ class Finds:
     def add(self, tile: Tile) -> None:
         for track in self._tracks:
             values = tile.probabilities[track.classes]
-            for region in track.tracer.add(tile.window, track.field(tile.logits), values):
-                self._keep(track, region)
+            self._keep(track, track.tracer.add(tile.window, track.field(tile.logits), values))
 
     def layers(self) -> list[Layer]:
         """One layer per class, its outlines from top to bottom."""
         for track in self._tracks:
-            for region in track.tracer.finish():
-                self._keep(track, region)
+            self._keep(track, track.tracer.finish())
         return [
-            Layer(entry.name, tuple(sorted(shapes, key=_reading_order)), entry.colour)
+            Layer(entry.name, _in_reading_order(shapes), entry.colour)
             for entry, shapes in zip(self._card.classes, self._shapes, strict=True)
         ]
 
-    def _keep(self, track: _Track, region: Region) -> None:
-        card, filters = self._card, self._filters
-        index = track.classes[int(region.totals.argmax())]
-        confidence = region.totals.sum() / region.samples
-        if confidence < _either(filters.min_confidence, card.min_confidence):
-            return
-        properties = {"confidence": round(float(confidence), 3)}
-        if len(track.classes) > 1:
-            properties["class_confidence"] = round(
-                float(region.totals.max() / region.totals.sum()), 3
-            )
+    def _keep(self, track: _Track, regions: Sequence[Region]) -> None:
+        least = _either(self._filters.min_confidence, self._card.min_confidence)
+        by_class: dict[int, list[Shape]] = {}
+        for region in regions:
+            totals = region.totals.tolist()
+            if (confidence := sum(totals) / region.samples) >= least:
+                properties = {"confidence": round(confidence, 3)}
+                if len(totals) > 1:
+                    properties["class_confidence"] = round(max(totals) / sum(totals), 3)
+                index = track.classes[totals.index(max(totals))]
+                by_class.setdefault(index, []).append(Shape(region.polygon, "", properties))
+        for index, traced in by_class.items():
+            self._shapes[index] += self._finished(self._card.classes[index], traced)
 
-        min_area = _either(filters.min_area_um2, card.classes[index].min_area_um2)
-        min_area /= self._pixel_size.area
+    def _finished(self, entry: ModelClass, traced: Sequence[Shape]) -> list[Shape]:
+        """Scale to level 0, clip to the area, drop specks and lighten."""
+        card, filters = self._card, self._filters
+        min_area = _either(filters.min_area_um2, entry.min_area_um2) / self._pixel_size.area
         span = self._pixel_size.span(card.mpp * card.stride)
-        polygon = shapely.transform(region.polygon, lambda xy: (xy + 0.5) * span)
+        polygons = shapely.transform(
+            [shape.geometry for shape in traced], lambda xy: (xy + 0.5) * span
+        )
         # Holes may be far smaller than the smallest object, like vessels in a cortex.
-        polygon = fill_holes(polygon, min(min_area, 16 * span[0] * span[1]))
-        if not self._area.contains(polygon):
-            polygon = shapely.intersection(polygon, self._area)
+        polygons = fill_holes(polygons, min(min_area, _MIN_HOLE_SAMPLES * span[0] * span[1]))
+        crossing = ~shapely.contains(self._area, polygons)
+        polygons[crossing] = shapely.intersection(polygons[crossing], self._area)
+        parts, origins = shapely.get_parts(polygons, return_index=True)
+        large = shapely.area(parts) >= max(min_area, 1e-6)
         tolerance = _either(filters.simplify_um, 2 * card.mpp) / self._pixel_size.mean
-        for part in polygons_of(polygon):
-            if part.area >= min_area:
-                outlines = lighten(part, tolerance, by_size=filters.simplify_um is None)
-                self._shapes[index] += [Shape(outline, "", properties) for outline in outlines]
+        light = lighten(parts[large], tolerance, by_size=filters.simplify_um is None)
+        return [
+            Shape(outline, entry.name, traced[origin].properties)
+            for area, origin in zip(light, origins[large], strict=True)
+            for outline in polygons_of(area)
+        ]
 
 
 def _tracks(card: ModelCard) -> list[_Track]:
@@ -109,6 +122,6 @@ def _either(chosen: float | None, default: float) -> float:
     return default if chosen is None else chosen
 
 
-def _reading_order(shape: Shape) -> tuple[float, float]:
-    left, top, _, _ = shape.geometry.bounds
-    return top, left
+def _in_reading_order(shapes: Sequence[Shape]) -> tuple[Shape, ...]:
+    left, top, _, _ = shapely.bounds([shape.geometry for shape in shapes]).reshape(-1, 4).T
+    return tuple(shapes[index] for index in np.lexsort((left, top)))

@@ -65,7 +65,7 @@ def pretrained_network(card: ModelCard, folder: Path | None) -> Network:
         stored = {
             tensor.flatten()[0].item() for tensor in safetensors.torch.load_file(path).values()
         }
-    except (SafetensorError, RuntimeError) as error:
+    except (SafetensorError, RuntimeError, KeyError) as error:
         raise InputError(f"{path} does not hold the weights of {name}.") from error
     # timm skips, without a word, the weights of a feature extractor that it cannot place.
     if any(tensor.flatten()[0].item() not in stored for tensor in network.encoder.parameters()):

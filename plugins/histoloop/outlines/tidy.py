@@ -1,43 +1,53 @@
-"""From traced polygons to outlines that a person can edit."""
-
-import math
+"""From traced polygons to outlines that a person can edit. Each step takes many at once."""
 
 import numpy as np
 import shapely
-from shapely import Geometry, Polygon
+from shapely import Polygon
 
-from histoloop.core.geometry import polygons_of
+from histoloop.core.arrays import Geometries
+from histoloop.core.geometry import as_area
 
 # A corner every 20 degrees or so: a circle keeps about 25 points and 99% of its area.
 _TOLERANCE_PER_RADIUS = 0.015
 
 
-def fill_holes(polygon: Polygon, min_area: float) -> Polygon:
-    if not polygon.interiors:
-        return polygon
-    holes = [ring for ring in polygon.interiors if Polygon(ring).area >= min_area]
-    return Polygon(polygon.exterior, holes)
+def fill_holes(polygons: Geometries, min_area: float) -> Geometries:
+    filled = polygons.copy()
+    for index in np.flatnonzero(shapely.get_num_interior_rings(polygons)):
+        rings = shapely.get_rings(polygons[index])
+        is_large = shapely.area(shapely.polygons(rings[1:])) >= min_area
+        filled[index] = (
+            shapely.polygons(rings[0], rings[1:][is_large]) if is_large.any() else Polygon(rings[0])
+        )
+    return filled
 
 
-def lighten(polygon: Polygon, tolerance: float, *, by_size: bool) -> list[Polygon]:
-    """Drop points that move the outline by less than `tolerance`, and round to 0.1 px.
+def lighten(polygons: Geometries, tolerance: float, *, by_size: bool) -> Geometries:
+    """Drop points that move an outline by less than `tolerance`, and round to 0.1 px.
 
-    `by_size` lowers the tolerance for small objects. The result is valid.
+    `by_size` lowers the tolerance for small objects. The results are valid; rounding can, rarely,
+    split one in two or leave it empty.
     """
+    tolerances = np.full(len(polygons), tolerance)
     if by_size:
-        tolerance = min(tolerance, _TOLERANCE_PER_RADIUS * math.sqrt(polygon.area / math.pi))
+        radii = np.sqrt(shapely.area(polygons) / np.pi)
+        tolerances = np.minimum(tolerances, _TOLERANCE_PER_RADIUS * radii)
     # Which points survive depends on where a ring starts, and that must not follow the tiling.
-    polygon = shapely.normalize(polygon)
+    polygons = shapely.normalize(polygons)
     # Simplifying without regard to topology is several times quicker, and nearly always harmless.
-    quick = _rounded(shapely.simplify(polygon, tolerance, preserve_topology=False))
-    rings = shapely.get_num_interior_rings([quick, polygon])
-    if isinstance(quick, Polygon) and quick.area and rings[0] == rings[1] and quick.is_valid:
-        return [quick]
-    careful = shapely.simplify(polygon, tolerance)
-    if (rounded := _rounded(careful)).is_valid:
-        return polygons_of(rounded)
-    return polygons_of(shapely.set_precision(shapely.make_valid(careful), 0.1))
+    light = _rounded(shapely.simplify(polygons, tolerances, preserve_topology=False))
+    harmless = shapely.get_type_id(light) == shapely.GeometryType.POLYGON
+    harmless &= shapely.get_num_interior_rings(light) == shapely.get_num_interior_rings(polygons)
+    harmless &= shapely.is_valid(light) & ~shapely.is_empty(light)
+    careful = shapely.simplify(polygons[~harmless], tolerances[~harmless])
+    light[~harmless] = [
+        rounded
+        if rounded.is_valid
+        else as_area(shapely.set_precision(shapely.make_valid(area), 0.1))
+        for area, rounded in zip(careful, _rounded(careful), strict=True)
+    ]
+    return light
 
 
-def _rounded(area: Geometry) -> Geometry:
-    return shapely.transform(area, lambda xy: np.round(xy, 1))
+def _rounded(areas: Geometries) -> Geometries:
+    return np.asarray(shapely.transform(areas, lambda xy: np.round(xy, 1)), object)

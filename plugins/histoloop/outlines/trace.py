@@ -50,15 +50,17 @@ class Tracer:
     def add(self, window: Window, field: Floats, values: Floats) -> list[Region]:
         """Take a tile and its value planes; return the regions that are now complete."""
         done = self._start_row(window) if window.top != self._top else []
-        field = np.where(field > 0, 1, -1) * np.abs(field).clip(_WEAKEST, _STRONGEST)
+        field = np.copysign(np.abs(field).clip(_WEAKEST, _STRONGEST), field - 1e-30)
         padded = self._borrow_edges(window, field.astype(np.float32))
         if padded.max() < 0:
             return done
-        for region in _trace(window, padded, values):
-            left, top, right, bottom = region.polygon.bounds
-            is_inner = window.left - 1 < left and right < window.right - 1
-            is_inner &= window.top - 1 < top and bottom < window.bottom - 1
-            (done if is_inner else self._new).append(region)
+        regions = _trace(window, padded, values)
+        bounds = shapely.bounds([region.polygon for region in regions]) + 1
+        is_inner = (bounds[:, :2] > window[:2]).all(axis=1) & (bounds[:, 2:] < window[2:]).all(
+            axis=1
+        )
+        for region, is_whole in zip(regions, is_inner.tolist(), strict=True):
+            (done if is_whole else self._new).append(region)
         return done
 
     def finish(self) -> list[Region]:

@@ -21,15 +21,11 @@ def digest(value: object) -> str:
 
 def stamped(layers: Sequence[Layer], *, model: str, model_name: str, job: str) -> list[Layer]:
     """Mark layers as a model's output, and each outline with a digest of how it was drawn."""
+    # A file name may hold bytes that are not text.
+    model_name = model_name.encode(errors="replace").decode()
     stamp = {"format": _FORMAT, "model": model, "model_name": model_name, "job": job}
     return [
-        replace(
-            layer,
-            attributes={**layer.attributes, STAMP: stamp},
-            shapes=tuple(
-                _stamped_shape(replace(shape, group=layer.name)) for shape in layer.shapes
-            ),
-        )
+        replace(layer, attributes={**layer.attributes, STAMP: stamp}, shapes=_stamped_shapes(layer))
         for layer in layers
     ]
 
@@ -46,15 +42,22 @@ def is_model_output(layer: Layer) -> bool:
 
 
 def is_untouched(shape: Shape) -> bool:
-    return STAMP in shape.properties and shape.properties[STAMP] == shape_digest(shape)
+    return STAMP in shape.properties and [shape.properties[STAMP]] == shape_digests([shape])
 
 
-def shape_digest(shape: Shape) -> str:
-    """Viewers move a ring's start and respell its numbers on saving; neither changes this."""
-    points = shapely.get_coordinates(shapely.normalize(shape.geometry))
-    tenths = np.rint(points * 10).astype("<i8")
-    return hashlib.sha256(tenths.tobytes() + name_key(shape.group).encode()).hexdigest()[:16]
+def shape_digests(shapes: Sequence[Shape]) -> list[str]:
+    """Viewers move a ring's start and respell its numbers on saving; neither changes a digest."""
+    geometries = shapely.normalize(np.array([shape.geometry for shape in shapes], dtype=object))
+    tenths = np.rint(shapely.get_coordinates(geometries) * 10).astype("<i8")
+    points = np.split(tenths, shapely.get_num_coordinates(geometries).cumsum())[:-1]
+    return [
+        hashlib.sha256(own.tobytes() + name_key(shape.group).encode()).hexdigest()[:16]
+        for own, shape in zip(points, shapes, strict=True)
+    ]
 
 
-def _stamped_shape(shape: Shape) -> Shape:
-    return replace(shape, properties={**shape.properties, STAMP: shape_digest(shape)})
+def _stamped_shapes(layer: Layer) -> tuple[Shape, ...]:
+    return tuple(
+        Shape(shape.geometry, shape.group, {**shape.properties, STAMP: mark})
+        for shape, mark in zip(layer.shapes, shape_digests(layer.shapes), strict=True)
+    )

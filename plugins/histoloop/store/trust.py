@@ -11,7 +11,7 @@ from histoloop.core.geometry import as_area, merged
 from histoloop.core.grid import Window
 from histoloop.core.layers import Layer, Shape, name_key
 from histoloop.core.truth import Truth
-from histoloop.store.provenance import is_model_output, shape_digest
+from histoloop.store.provenance import is_model_output, shape_digests
 
 REVIEWED = "reviewed"
 # People draw a little past a slide's edge; another slide's or another level's outlines miss it.
@@ -137,4 +137,4 @@ def _areas(layers: Sequence[Layer]) -> tuple[Geometry, ...]:
 
 
 def _drawing(layers: Sequence[Layer]) -> frozenset[str]:
-    return frozenset(shape_digest(Shape(area)) for area in _areas(layers))
+    return frozenset(shape_digests([Shape(area) for area in _areas(layers)]))

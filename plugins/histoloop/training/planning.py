@@ -6,9 +6,9 @@ from itertools import combinations
 
 import numpy as np
 import shapely
-from numpy.typing import NDArray
 from shapely import Polygon
 
+from histoloop.core.arrays import Geometries
 from histoloop.core.errors import InputError
 from histoloop.core.layers import Colour, class_colour, name_key
 from histoloop.models.card import MAX_CLASSES, Head, ModelCard, ModelClass, NetworkName, Training
@@ -112,7 +112,7 @@ def _sizes_um(examples: Sequence[Example], name: str) -> tuple[list[float], list
     return areas, widths
 
 
-def _array(polygons: Iterable[Polygon]) -> NDArray[np.object_]:
+def _array(polygons: Iterable[Polygon]) -> Geometries:
     return np.array(list(polygons), dtype=object)
 
 
