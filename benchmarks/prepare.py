@@ -35,7 +35,7 @@ def main(kidney: Path, model_path: Path, work: Path) -> None:
 
     model = read_model(model_path)
     pale = ModelClass(name="pale", colour=(0, 200, 80), min_area_um2=0)
-    null = {"classes": (pale,), "heads": (Head(classes=(0,)),), "halo_px": 32, "min_confidence": 0}
+    null = {"classes": (pale,), "heads": (Head(classes=(0,)),), "halo_px": 32}
     networks = {
         "trained": (restore_network(model).eval(), {}),
         "null": (NullNetwork().eval(), null),

@@ -18,6 +18,7 @@ from typing import NamedTuple
 HERE = Path(__file__).parent
 PARTS = ("peer", "histocloud", "memory")
 REPEATS = 3
+LARGE_SLIDE_MPX = 10_486
 PEER_TILES = (1024, 2048)
 PEER_WORKERS = (0, 1, 2)
 
@@ -46,11 +47,18 @@ class Bench:
     def __init__(self, work: Path, peer_python: Path | None) -> None:
         self.work, self.peer_python = work, peer_python
 
-    def ours(self, slide: str, model: str, repeats: int = REPEATS) -> Run:
+    def ours(self, slide: str, model: str, repeats: int = REPEATS, device: str = "cpu") -> Run:
         runs, output = [], self.work / "ours"
         for _ in range(repeats):
             shutil.rmtree(output, ignore_errors=True)
-            options = ("--model", self.work / f"{model}.model", "--output", output)
+            options = (
+                "--model",
+                self.work / f"{model}.model",
+                "--output",
+                output,
+                "--device",
+                device,
+            )
             runs.append(
                 timed(
                     sys.executable,
@@ -110,14 +118,17 @@ def against_peer(bench: Bench, runtimes: list[str], models: list[str]) -> None:
 def against_histocloud(bench: Bench) -> None:
     command = [sys.executable, HERE / "peers/histocloud_recipe.py", bench.work / "1gpx.tif"]
     recipe, ours = float(subprocess.check_output(command)), bench.ours("1gpx", "trained-own")
-    print(
-        f"Histo-Cloud's recipe: {recipe:,.0f} s. Histoloop: {ours}. Ratio: {recipe / ours.seconds:.0f}x."
-    )
+    print(f"Histo-Cloud's recipe: {recipe:,.0f} s; ours: {ours}; {recipe / ours.seconds:.0f}x")
 
 
 def memory(bench: Bench) -> None:
     for slide in ("small", "1gpx", "10gpx"):
         print(f"{slide}: {bench.ours(slide, 'trained-own', repeats=1)}", flush=True)
+
+
+def gpu(bench: Bench) -> None:
+    run = bench.ours("10gpx", "trained-fine", repeats=1, device="cuda")
+    print(f"GPU at 0.5 µm/px: {run}; {LARGE_SLIDE_MPX / run.seconds:,.0f} level-0 Mpx/s")
 
 
 def main() -> None:
@@ -135,7 +146,7 @@ def main() -> None:
     parser.add_argument(
         "--models", nargs="+", default=["trained-own", "trained-fine", "null-own", "null-fine"]
     )
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--parts", nargs="+", choices=(*PARTS, "gpu"), default=PARTS)
     arguments = parser.parse_args()
     if "peer" in arguments.parts and not arguments.peer_python:
         parser.error("the part 'peer' needs --peer-python")
@@ -150,6 +161,8 @@ def main() -> None:
     bench = Bench(arguments.work, arguments.peer_python)
     if "histocloud" in arguments.parts:
         against_histocloud(bench)
+    if "gpu" in arguments.parts:
+        gpu(bench)
     if "memory" in arguments.parts:
         memory(bench)
     if "peer" in arguments.parts:

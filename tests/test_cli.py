@@ -77,7 +77,10 @@ def test_options_reach_the_jobs(tmp_path):
         (["segment", "{}/nowhere", "--model", "{model}"], "nowhere: No such file"),
         (["segment", "{}", "--model", "{model}"], "holds no slides"),
         (["segment", "{}", "--model", "{model}", "--mpp", "0"], "mpp"),
-        (["train", "{}", "--output", "{}/m.model", "--patch-size", "100"], "multiple of 32"),
+        (
+            ["train", "{}", "--output", "{}/m.model", "--patch-size", "100"],
+            "--patch-size: Input should be a multiple of 32",
+        ),
         (["evaluate", "{}", "--model", "{model}"], "--output"),
         (["demo", "--output", "{model}"], "is a file"),
     ],

@@ -5,13 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lxml import html
-from shapely import box
+from shapely import MultiPolygon, box
 
 from histoloop import InputError, evaluate
+from histoloop.analysis.calibration import least_confidence
 from histoloop.analysis.comparison import compare
+from histoloop.analysis.findings import Findings
 from histoloop.analysis.roc import RocCounter
 from histoloop.analysis.scores import Tally
 from histoloop.core.grid import PixelSize, Window
+from histoloop.core.layers import Shape
+from histoloop.core.truth import Truth
 from histoloop.outlines.rasterise import Stencil
 from support import GLASS, IDENTITY, disc, write_colour_model, write_layers, write_slide
 
@@ -60,6 +64,12 @@ def test_objects_match_one_to_one_from_an_iou_of_a_half():
     result = tally(drawn, found)
 
     assert (result.drawn, result.found, result.matched) == (3, 4, 2)
+
+
+def test_each_part_of_a_drawn_shape_is_an_object():
+    parts = [box(0, 0, 10, 10), box(20, 0, 30, 10), box(40, 0, 50, 10)]
+
+    assert tally([MultiPolygon(parts)], parts).scores().object_f1 == 1
 
 
 def test_an_object_mostly_outside_the_region_is_not_counted():
@@ -183,3 +193,20 @@ def test_the_demo_finds_its_glomeruli_and_training_slides_are_flagged(demo, tmp_
     )
     assert len(seen) == 4
     assert "was trained on 4 of these slides" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("doubtful_finds_are_true", "threshold"), [(False, 0.76), (True, 0)])
+def test_a_confidence_threshold_is_set_only_where_it_does_no_harm(
+    doubtful_finds_are_true, threshold
+):
+    areas = [box(x, 0, x + 10, 10) for x in range(0, 100, 20)]
+    shapes = [
+        Shape(area, "a", {"confidence": c})
+        for area, c in zip(areas, (0.9, 0.9, 0.9, 0.6, 0.6), strict=True)
+    ]
+    truth = Truth({"a": areas if doubtful_finds_are_true else areas[:3]}, WHOLE, {})
+    empty = Tally().histogram
+
+    findings = Findings(truth, {"a": shapes}, WHOLE, PixelSize(1, 1), {"a": empty}, empty)
+
+    assert least_confidence([findings], ["a"]) == threshold

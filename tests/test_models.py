@@ -65,10 +65,10 @@ def test_every_runtime_agrees_with_torch_and_a_wrong_one_is_caught(demo, where):
 
 def test_a_gpu_is_used_when_found_and_demanded_only_on_request(monkeypatch):
     monkeypatch.setattr(runtime, "_driver_sees_a_gpu", lambda: True)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr("histoloop.models.gpu.cuda_works", lambda: True)
     assert [runtime.resolve_device(wish) for wish in ("auto", "cpu")] == ["cuda", "cpu"]
 
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr("histoloop.models.gpu.cuda_works", lambda: False)
     assert runtime.resolve_device("auto") == "cpu"
     with pytest.raises(InputError, match="--device cuda"):
         runtime.resolve_device("cuda")

@@ -98,13 +98,21 @@ def test_other_tiff_layouts_read_the_same(tmp_path, options):
 
 def test_grey_deep_planar_and_transparent_images_become_rgb(tmp_path):
     tifffile.imwrite(tmp_path / "grey.tif", np.full((64, 64), 100 * 257, np.uint16))
+    tifffile.imwrite(tmp_path / "12bit.tif", np.full((64, 64), 240 * 16, np.uint16))
+    Image.new("RGB", (5000, 64), RED).save(tmp_path / "wide.png")
     planes = np.full((3, 64, 64), np.array(RED, np.uint8)[:, None, None])
     tifffile.imwrite(
         tmp_path / "planes.ome.tif", planes, photometric="minisblack", metadata={"axes": "CYX"}
     )
     Image.new("RGBA", (64, 64), (0, 0, 0, 0)).save(tmp_path / "clear.png")
 
-    for name, colour in (("grey.tif", 100), ("planes.ome.tif", RED), ("clear.png", 255)):
+    for name, colour in {
+        "grey.tif": 100,
+        "12bit.tif": 240,
+        "planes.ome.tif": RED,
+        "wide.png": RED,
+        "clear.png": 255,
+    }.items():
         assert (open_slide(tmp_path / name, mpp=1).read(Window(0, 0, 64, 64), 1) == colour).all()
 
 
@@ -154,6 +162,20 @@ def test_glass_is_skipped_but_pale_tissue_beside_dark_tissue_is_not(tmp_path, gl
 
     assert possible_at(tissue, 300, 400) and possible_at(tissue, 1000, 400)
     assert not possible_at(tissue, 1700, 400)
+
+
+def test_smooth_pale_tissue_is_not_taken_for_glass_when_there_is_no_glass(tmp_path):
+    write_pyramid(tmp_path / "a.tif", paint(1000, 1000, ground=(235, 215, 230)), mpp=4)
+
+    assert map_tissue(open_slide(tmp_path / "a.tif")).possible.all()
+
+
+def test_a_truncated_picture_is_refused(tmp_path):
+    Image.fromarray(draw_biopsy(1)[0]).save(path := tmp_path / "a.png")
+    path.write_bytes(path.read_bytes()[:9000])
+
+    with pytest.raises(InputError, match=r"a\.png.*damaged"):
+        open_slide(path, mpp=1).read(Window(0, 0, 64, 64), 1)
 
 
 def test_a_lumen_is_not_skipped_and_the_tissue_area_is_close(tmp_path):

@@ -87,6 +87,61 @@ def test_model_output_is_truth_only_inside_a_reviewed_region(slide, colour_model
     assert outlined(slide).slides[0].truth.region.area == 160_000
 
 
+def add_layers(path, **areas_by_name):
+    layers = [Layer(name, tuple(map(Shape, areas))) for name, areas in areas_by_name.items()]
+    edit_json(path, lambda documents: documents.extend(map(to_document, layers)))
+
+
+LEFT, RIGHT = shapely.box(0, 0, 400, 700), shapely.box(400, 0, 900, 600)
+
+
+@pytest.mark.parametrize(
+    ("first_round", "objects", "area"), [([("reviewed", [LEFT])], 2, 580_000), ([], 1, 630_000)]
+)
+def test_reviewed_output_fills_what_a_persons_file_leaves_open(
+    slide, colour_model, first_round, objects, area
+):
+    slide.with_suffix(".xml").write_text(aperio(("red", [ONE]), *first_round))
+    segment(slide, model=colour_model)
+    add_layers(slide.with_suffix(".json"), reviewed=[RIGHT])
+
+    truth = outlined(slide, ["red"]).slides[0].truth
+
+    assert (len(truth.outlines["red"]), truth.region.area) == (objects, area)
+
+
+def test_outlines_added_beside_the_output_join_it_once_it_is_reviewed(slide, colour_model):
+    segment(slide, model=colour_model)
+    add_layers(slide.with_suffix(".json"), red=[disc(100, 600, 30), disc(205, 200, 50)])
+    with pytest.raises(InputError, match="model output"):
+        outlined(slide)
+
+    add_layers(slide.with_suffix(".json"), reviewed=[LEFT, RIGHT])
+    assert counts(slide) == {"red": 3}
+
+
+def test_changing_a_group_changes_the_class(slide, colour_model):
+    segment(slide, model=colour_model)
+    add_layers(path := slide.with_suffix(".json"), reviewed=[LEFT, RIGHT])
+    edit_json(path, lambda documents: documents[0]["elements"][0].update(group="Blue"))
+
+    assert counts(slide, ["red", "blue"]) == {"red": 1, "blue": 1}
+    assert counts(slide, ["red"]) == {"red": 1}
+
+
+def test_layers_without_areas_vouch_for_nothing(slide):
+    path = write_layers(slide.with_suffix(".json"), red=[ONE], blue=[])
+    edit_json(
+        path,
+        lambda documents: documents[1]["elements"].append({"type": "point", "center": [5, 5, 0]}),
+    )
+    assert counts(slide, ["red", "blue"]) == {"red": 1}
+
+    add_layers(path, reviewed=[])
+    with pytest.raises(InputError, match="leave no area"):
+        outlined(slide)
+
+
 def test_a_stamp_survives_a_viewers_saving_but_not_a_moved_point(slide, colour_model):
     def resave(documents):
         first, second = documents[0]["elements"]
@@ -148,7 +203,7 @@ class ServerCase:
         return open_slide(self.path, mpp=mpp, override_mpp=override_mpp)
 
     def annotation_sets(self):
-        return {self.name: self.stored}
+        return {"drawn": self.stored[:1], "run": self.stored[1:]}
 
     def metadata(self, key):
         return {"site": "north"}.get(key)

@@ -1,7 +1,9 @@
+import os
 import shutil
 import signal
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
 import shapely
@@ -87,10 +89,34 @@ def test_a_seed_fixes_the_model(folder):
     assert a.weights != c.weights
 
 
-def test_a_budget_in_minutes_ends_the_run(folder):
-    card = quickly(folder, folder / "m.model", steps=None, minutes=0.001)
+def test_a_budget_in_minutes_is_mostly_spent_on_steps_and_not_overrun(folder, monkeypatch):
+    clock = SimpleNamespace(now=0)
+    clock.monotonic = lambda: clock.now
+    monkeypatch.setattr("histoloop.jobs.train.time", clock)
+    monkeypatch.setattr(fitting, "time", clock)
 
-    assert card.training.finished and card.training.steps == 1
+    def ten_second_step(learner, *_):
+        learner.steps += 1
+        clock.now += 10
+
+    monkeypatch.setattr(Learner, "step", ten_second_step)
+
+    assert quickly(folder, folder / "m.model", steps=None, minutes=2.05).training.steps == 12
+
+
+def test_a_finished_model_is_kept_when_a_new_run_takes_its_name(folder, demo):
+    shutil.copy(demo / "synthetic.model", folder / "m.model")
+
+    quickly(folder, folder / "m.model")
+
+    assert (folder / "m.model.previous").read_bytes() == (demo / "synthetic.model").read_bytes()
+
+
+def test_a_slide_whose_name_is_not_utf8_can_be_trained_on(folder):
+    for ending in ("tif", "json"):
+        (folder / f"s0.{ending}").rename(folder / os.fsdecode(b"M\xfcller." + ending.encode()))
+
+    assert "M\\xfcller.tif" in roles(quickly(folder, folder / "m.model"))
 
 
 def test_the_best_weights_are_kept_not_the_last(folder, monkeypatch):

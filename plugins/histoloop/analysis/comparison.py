@@ -84,7 +84,7 @@ def match(drawn: Geometries, found: Geometries) -> list[tuple[int, int]]:
 
 def _clip(areas: Sequence[Geometry], region: Geometry) -> tuple[Geometries, Mask]:
     """The parts inside the region, and whether each is at least half of its object."""
-    whole = np.array(areas, dtype=object)
+    whole = np.array([part for area in areas for part in polygons_of(area)], dtype=object)
     shapely.prepare(region)
     parts = whole.copy()
     for index in np.flatnonzero(~shapely.contains(region, whole)):

@@ -54,7 +54,7 @@ class _Bar:
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            tqdm.write(f"Warning: {record.getMessage()}", file=sys.stderr)
+            tqdm.write(f"Warning: {self.format(record)}", file=sys.stderr)
         else:
             tqdm.write(record.getMessage())
 

@@ -50,3 +50,8 @@ def write_whole(path: Path, content: bytes) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def printable_name(path: Path) -> str:
+    """A file's name as text. Names from old shares may hold bytes that are not UTF-8."""
+    return os.fsencode(path.name).decode(errors="backslashreplace")

@@ -17,3 +17,7 @@ class Truth:
     """Where the outlines are complete: the reviewed regions or the slide, less what is ignored."""
 
     colours: Mapping[str, Colour]
+
+    @property
+    def all_outlines(self) -> list[Geometry]:
+        return [area for areas in self.outlines.values() for area in areas]

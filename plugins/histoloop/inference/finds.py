@@ -69,15 +69,15 @@ class Finds:
         ]
 
     def _keep(self, track: _Track, regions: Sequence[Region]) -> None:
-        least = _either(self._filters.min_confidence, self._card.min_confidence)
         by_class: dict[int, list[Shape]] = {}
         for region in regions:
             totals = region.totals.tolist()
-            if (confidence := sum(totals) / region.samples) >= least:
-                properties = {"confidence": round(confidence, 3)}
-                if len(totals) > 1:
-                    properties["class_confidence"] = round(max(totals) / sum(totals), 3)
-                index = track.classes[totals.index(max(totals))]
+            index = track.classes[totals.index(max(totals))]
+            properties = {"confidence": round(sum(totals) / region.samples, 3)}
+            if len(totals) > 1:
+                properties["class_confidence"] = round(max(totals) / sum(totals), 3)
+            least = _either(self._filters.min_confidence, self._card.classes[index].min_confidence)
+            if properties["confidence"] >= least:
                 by_class.setdefault(index, []).append(Shape(region.polygon, "", properties))
         for index, traced in by_class.items():
             self._shapes[index] += self._finished(self._card.classes[index], traced)

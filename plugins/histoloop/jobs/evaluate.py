@@ -29,7 +29,7 @@ from histoloop.jobs.options import (
     name_list,
 )
 from histoloop.jobs.outlined import OutlinedSlide, gather
-from histoloop.jobs.scoring import score_slide
+from histoloop.jobs.scoring import find_against_truth
 from histoloop.models.file import Model, read_model
 from histoloop.models.runtime import Device
 from histoloop.reports.evaluation_page import render_evaluation
@@ -107,15 +107,9 @@ def evaluate(
         slide = scale.open(entry.case)
         tissue = map_tissue(slide, threads=engines[0].threads)
         for engine, by_slide, gallery in zip(engines, tallies, galleries, strict=True):
-            scored = score_slide(slide, entry.truth, tissue, engine, filters)
-            by_slide[entry.case.name] = scored.tallies
-            gallery.consider(
-                slide,
-                entry.truth,
-                scored.found,
-                scored.mistakes,
-                scored.tallies.merged.scores().dice,
-            )
+            findings = find_against_truth(slide, entry.truth, tissue, engine, filters)
+            by_slide[entry.case.name] = findings.tallies
+            gallery.consider(slide, findings)
 
     results = [
         _summarise(one, label, by_slide, outlined.slides, groups)
@@ -165,7 +159,7 @@ def _groups(
 
 
 def _labels(models: Sequence[Model]) -> list[str]:
-    names = [model.path.name for model in models]
+    names = [model.name for model in models]
     return (
         names if len(set(names)) == len(names) else [f"{n} ({i})" for i, n in enumerate(names, 1)]
     )

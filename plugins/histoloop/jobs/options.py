@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field, ValidationError, validate_call
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.layers import name_key
+from histoloop.core.validation import option_error
 from histoloop.formats.table import read_column
 from histoloop.slides.slide import Slide
 from histoloop.store.case import Case
@@ -40,9 +41,7 @@ def job(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         except ValidationError as error:
             if error.title != function.__name__:
                 raise
-            first = error.errors()[0]
-            name = str(first["loc"][0]).replace("_", "-")
-            raise InputError(f"{function.__name__}: --{name}: {first['msg']}.") from None
+            raise option_error(error) from None
 
     return run
 

@@ -11,7 +11,8 @@ from histoloop.core.progress import report
 from histoloop.core.truth import Truth
 from histoloop.jobs.options import Scale
 from histoloop.store.case import Case
-from histoloop.store.trust import REVIEWED, Annotations, with_names
+from histoloop.store.drawing import REVIEWED, read_drawing, with_names
+from histoloop.store.trust import Annotations
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ def gather(
             if truth.region.area:
                 slides.append(OutlinedSlide(case, slide.pixel_size, truth))
             else:
-                reason = f"all of it is marked {ignore!r}"
+                reason = f"its {REVIEWED!r} and {ignore!r} layers leave no area to use"
         if reason:
             left_out[case.name] = reason
         report("Checking slides", done / len(cases))
@@ -72,9 +73,11 @@ def gather(
 
 
 def _annotations(case: Case, names: Sequence[str], ignore: str) -> Annotations:
-    sets = case.annotation_sets()
-    named = {place: with_names(place, layers, names) for place, layers in sets.items()}
-    return Annotations(case.name, named, ignore=ignore)
+    drawings = [
+        read_drawing(place, with_names(place, layers, names), ignore=ignore)
+        for place, layers in case.annotation_sets().items()
+    ]
+    return Annotations(case.name, drawings)
 
 
 def _spellings(names: Sequence[str]) -> list[str]:
@@ -88,7 +91,9 @@ def _spellings(names: Sequence[str]) -> list[str]:
 def _check_layers_exist(
     classes: Sequence[str], annotations: Sequence[Annotations], *, every: bool
 ) -> None:
-    present = _spellings([layer.name for slide in annotations for layer in slide.layers])
+    layers = [layer for slide in annotations for layer in slide.layers]
+    groups = {shape.group for layer in layers for shape in layer.shapes} - {""}
+    present = _spellings([layer.name for layer in layers] + sorted(groups))
     missing = [name for name in classes if name_key(name) not in set(map(name_key, present))]
     if present and missing and (every or len(missing) == len(classes)):
         hint = " Nameless layers need --names." if "" in present else ""
@@ -107,7 +112,7 @@ def _tell_gaps(
     for name in classes:
         if lacking := [slide.case.name for slide in slides if name not in slide.truth.outlines]:
             log.warning(
-                "No layer %r on %s, so that class is unknown there. An empty layer says 'none'.",
+                "%r is unknown on %s: no trusted layer outlines it. An empty layer says 'none'.",
                 name,
                 quoted(lacking),
             )

@@ -138,10 +138,20 @@ def _attempt(case: Case, model: Model, engine: Engine, settings: _Settings) -> O
         check_scale(slide.name, slide.pixel_size, model.card.mpp)
         layers = _segment_slide(slide, engine, settings)
         place = case.save_results(
-            stamped(layers, model=model.sha256, model_name=model.path.name, job=key)
+            stamped(
+                layers,
+                model=model.sha256,
+                model_name=model.name,
+                job=key,
+                settings=asdict(settings),
+            )
         )
     except InputError as error:
         return Outcome(case.name, "failed", str(error))
+    except Exception as error:
+        # Not the user's to fix, so the traceback is kept; the other slides still get their turn.
+        log.exception("%s failed unexpectedly.", case.name)
+        return Outcome(case.name, "failed", f"{case.name}: {error!r}")
     counts = {layer.name: len(layer.shapes) for layer in layers if not layer.heatmap}
     return Outcome(case.name, "segmented", place, counts)
 

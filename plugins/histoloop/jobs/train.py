@@ -6,17 +6,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
-from histoloop.analysis.evaluation import SlideTallies, pool
 from histoloop.core.errors import InputError, quoted
-from histoloop.core.grid import Window
 from histoloop.core.layers import name_key
 from histoloop.core.threads import core_count
 from histoloop.core.version import VERSION
-from histoloop.inference.finds import Filters
 from histoloop.inference.flow import check_scale
 from histoloop.jobs.engines import start_engine
 from histoloop.jobs.options import (
@@ -32,11 +29,9 @@ from histoloop.jobs.options import (
     name_list,
 )
 from histoloop.jobs.outlined import Outlined, gather
-from histoloop.jobs.scoring import score_slide
-from histoloop.models.card import ClassScore, ModelCard, NetworkName, Training
-from histoloop.models.file import Model, check_model_output, read_model, write_model
+from histoloop.models.card import ModelCard, NetworkName, Training
+from histoloop.models.file import Model, check_model_output, read_model
 from histoloop.models.runtime import Device, resolve_device
-from histoloop.slides.tissue import map_tissue
 from histoloop.training.example import Example
 from histoloop.training.planning import plan_model
 from histoloop.training.recipe import Recipe
@@ -84,7 +79,7 @@ def train(
         layers: The layers to learn, separated by commas. The default is all that hold areas.
         names: Names for nameless layers, in the order of the annotation files.
         minutes: The time for the whole job. The default is 10, unless --steps is given.
-        steps: The number of training steps. The same steps and seed give the same model.
+        steps: The number of training steps. On a processor, steps and seed fix the model.
         start_from: An earlier model to continue from. Its classes may differ.
         network: `small` (the default) suits any computer; `large` and `deeplab` need a GPU.
         table: A CSV file or workbook that gives each slide's patient.
@@ -134,6 +129,7 @@ def train(
     device, threads = resolve_device(device), threads or core_count()
 
     # torch takes seconds to load, so it waits until the input is known to be good.
+    from histoloop.jobs.finishing import finish
     from histoloop.training.fitting import Budget, first_network, fit
 
     fit(
@@ -147,7 +143,9 @@ def train(
         threads=threads,
         output=output,
     )
-    return _finish(read_model(output), scored, bool(held_out), device, threads)
+    model = read_model(output)
+    engine = start_engine(model, device=device, threads=threads)
+    return finish(model, engine, scored, held_out=bool(held_out))
 
 
 def _read_parent(path: Location | None, output: Path, network: NetworkName | None) -> Model | None:
@@ -194,38 +192,3 @@ def _deadline(started: float, seconds: float, scored: Sequence[Example], card: M
     """When to stop stepping, so that scoring fits in the budget too."""
     megapixels = sum(e.truth.region.area * e.pixel_size.area for e in scored) / card.mpp**2 / 1e6
     return started + seconds - min(seconds / 4, _CLOSING_S + _SCORING_S_PER_MPX * megapixels)
-
-
-def _finish(
-    model: Model, examples: Sequence[Example], are_held_out: bool, device: Device, threads: int
-) -> ModelCard:
-    """Check the saved model against torch, and write its scores on whole slides into its card."""
-    from histoloop.models.export import check_export
-
-    engine = start_engine(model, device=device, threads=threads)
-    tallies: list[SlideTallies] = []
-    for example in examples:
-        slide = example.open()
-        tissue = map_tissue(slide, threads=threads)
-        if not tallies:
-            outlines = [area for areas in example.objects.values() for area in areas]
-            point = (outlines or [example.truth.region])[0].representative_point()
-            x, y = slide.pixel_size.span(model.card.mpp)
-            column, row = int(point.x / x), int(point.y / y)
-            window = Window(column, row, column, row).grown(128)
-            check_export(model, engine.predictor, slide.read(window, model.card.mpp))
-        tallies.append(score_slide(slide, example.truth, tissue, engine, Filters()).tallies)
-    scores = pool(tallies).classes
-    results: dict[str, Any] = {
-        "finished": True,
-        "scored_on": "held-out slides" if are_held_out else "training slides",
-        "scores": {n: ClassScore(dice=s.dice, object_f1=s.object_f1) for n, s in scores.items()},
-    }
-    card = model.card.with_training(results)
-    write_model(model.path, card, model.graph, model.weights)
-    log.info("Saved %s. Scores on the %s:", model.path, results["scored_on"])
-    for name, score in scores.items():
-        log.info("  %s: %s", name, score.summary())
-    if not are_held_out:
-        log.warning("No slide could be held out, so expect lower scores on new slides.")
-    return card

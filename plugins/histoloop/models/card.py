@@ -24,6 +24,7 @@ class ModelClass(_Record):
     name: Annotated[str, Field(min_length=1)]
     colour: tuple[Channel, Channel, Channel]
     min_area_um2: Annotated[float, Field(ge=0)]
+    min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.0
 
 
 class Head(_Record):
@@ -71,7 +72,6 @@ class ModelCard(_Record):
     """Input pixels per output sample, each way."""
     halo_px: Annotated[int, Field(ge=0, le=1024, multiple_of=ALIGNMENT_PX)]
     colour: Literal["as scanned"] = "as scanned"
-    min_confidence: Annotated[float, Field(ge=0, le=1)] = 0
     training: Training | None = None
 
     @model_validator(mode="after")

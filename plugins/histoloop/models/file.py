@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import logging
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -11,12 +12,14 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from histoloop.core.errors import InputError
-from histoloop.core.files import check_writable, read_bytes, write_whole
+from histoloop.core.files import check_writable, printable_name, read_bytes, write_whole
 from histoloop.models.card import FORMAT, ModelCard
 
 _CARD, _GRAPH, _WEIGHTS = "card.json", "model.onnx", "weights.safetensors"
 _LIMITS_MIB = {_CARD: 64, _GRAPH: 1024, _WEIGHTS: 1024}
 _FILE_LIMIT_MIB = 2048
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Model:
     graph: bytes
     """ONNX: uint8 [1, height, width, 3] to logits [1, channel, height/stride, width/stride]."""
     weights: bytes
+
+    @property
+    def name(self) -> str:
+        return printable_name(self.path)
 
 
 def read_model(path: Path | str) -> Model:
@@ -54,6 +61,16 @@ def check_model_output(path: Path) -> None:
             raise InputError(
                 f"{path} exists and is not a model. Choose another --output."
             ) from error
+
+
+def keep_previous(path: Path) -> None:
+    """Copy a finished model to `<name>.previous`, before a new run's early weights replace it."""
+    if path.exists() and path.stat().st_size:
+        training = read_model(path).card.training
+        if training is None or training.finished:
+            previous = path.with_name(f"{path.name}.previous")
+            write_whole(previous, read_bytes(path, limit_mib=_FILE_LIMIT_MIB))
+            log.info("The model that was there is kept as %s.", previous)
 
 
 def write_model(path: Path, card: ModelCard, graph: bytes, weights: bytes) -> None:

@@ -1,16 +1,29 @@
 """Running a model's weights with torch: in half precision on a GPU."""
 
+import logging
 import threading
+from contextlib import nullcontext
 
+import numpy as np
 import torch
 
 from histoloop.core.arrays import Floats, Pixels
+from histoloop.core.errors import InputError
 from histoloop.models.file import Model
 from histoloop.models.weights import restore_network
 
+log = logging.getLogger(__name__)
+
 
 def cuda_works() -> bool:
-    return torch.cuda.is_available()
+    """torch also calls a card available when its build has no code for that card."""
+    if not torch.cuda.is_available():
+        return False
+    try:
+        return bool(torch.ones(2, device="cuda").sum() == 2)
+    except RuntimeError as error:
+        log.warning("The GPU cannot be used (%s).", str(error).splitlines()[0])
+        return False
 
 
 class TorchPredictor:
@@ -23,9 +36,19 @@ class TorchPredictor:
         self._lock = threading.Lock()
 
     def __call__(self, pixels: Pixels) -> Floats:
-        batch = torch.from_numpy(pixels)[None].to(self._device)
-        half = torch.autocast("cuda", torch.float16, enabled=self._device.type == "cuda")
-        with self._lock, torch.inference_mode(), half:
+        try:
+            batch = torch.from_numpy(pixels)[None].to(self._device)
+            logits = self._run(batch, half=self._device.type == "cuda")
+            # Half precision overflows at 65,504.
+            return logits if np.isfinite(logits).all() else self._run(batch, half=False)
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                "The GPU ran out of memory. Lower --tile-size, or use --device cpu."
+            ) from error
+
+    def _run(self, batch: torch.Tensor, *, half: bool) -> Floats:
+        precision = torch.autocast("cuda", torch.float16) if half else nullcontext()
+        with self._lock, torch.inference_mode(), precision:
             logits = self._network(batch)[0].float().contiguous()
         on_host: Floats = logits.cpu().numpy()
         return on_host

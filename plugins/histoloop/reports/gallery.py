@@ -1,13 +1,13 @@
 """Choosing the pictures of a report while the slides go by, in bounded memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import shapely
 from shapely import Geometry
 
 from histoloop.analysis.comparison import Mistake
-from histoloop.core.truth import Truth
+from histoloop.analysis.findings import Findings
 from histoloop.reports.pictures import Picture, picture, surroundings
 from histoloop.slides.slide import Slide
 
@@ -35,24 +35,17 @@ class Gallery:
     def __init__(self) -> None:
         self.misses, self.false_finds, self.overviews = _Worst(12), _Worst(12), _Worst(3)
 
-    def consider(
-        self,
-        slide: Slide,
-        truth: Truth,
-        found: Sequence[Geometry],
-        mistakes: Mapping[str, Sequence[Mistake]],
-        dice: float | None,
-    ) -> None:
-        drawn = [area for areas in truth.outlines.values() for area in areas]
-        show = partial(picture, slide, drawn=drawn, found=found)
-        for name, listed in mistakes.items():
+    def consider(self, slide: Slide, findings: Findings) -> None:
+        truth, found = findings.truth, findings.all_found
+        show = partial(picture, slide, drawn=truth.all_outlines, found=found)
+        for name, listed in findings.mistakes.items():
             others = [a for other, areas in truth.outlines.items() if other != name for a in areas]
             for mistake in listed:
                 is_miss = mistake.kind == "miss"
                 caption = _caption(name, mistake, found if is_miss else others)
                 draw = partial(show, surroundings(mistake.geometry), caption=caption, side_px=285)
                 (self.misses if is_miss else self.false_finds).offer(mistake.wrong_area_um2, draw)
-        if dice is not None:
+        if (dice := findings.tallies.merged.scores().dice) is not None:
             caption = f"Dice {dice:.3f}"
             self.overviews.offer(
                 -dice, partial(show, truth.region.bounds, caption=caption, side_px=700)

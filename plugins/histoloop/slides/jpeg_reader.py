@@ -14,6 +14,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffFile, TiffPage
 
 from histoloop.core.arrays import Pixels
 from histoloop.core.errors import InputError
+from histoloop.core.files import explaining
 from histoloop.core.grid import Window
 from histoloop.slides.slide import WHITE, Level, mosaic
 
@@ -83,7 +84,7 @@ class JpegReader:
         index = page.index(column, row)
         if not page.lengths[index]:
             return np.full((tile.height, tile.width, 3), WHITE, np.uint8)
-        with self._lock:
+        with self._lock, explaining(self._path, "read"):
             self._file.seek(page.offsets[index])
             data = page.header + self._file.read(page.lengths[index])[len(_START) :]
         try:

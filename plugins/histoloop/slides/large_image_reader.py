@@ -1,7 +1,7 @@
 """Any slide that large_image opens. It also fixes the coordinates and the pixel size."""
 
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from histoloop.slides.slide import WHITE, Level, mosaic
 
 # Image editors write 72 to 600 dots per inch (353 to 42 µm) whatever the picture shows.
 _MAX_BELIEVABLE_MPP = 40
+_MAX_PICTURE_PX = 8192
 _OPENSLIDE_SUFFIXES = {".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".scn", ".bif", ".vms"}
 
 
@@ -24,8 +25,15 @@ class LargeImageReader:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._source = _open_source(path)
-        self._metadata = self._source.getMetadata()
+        try:
+            self._source = _open_source(path)
+            self._metadata = self._source.getMetadata()
+        # Each source passes on its own decoder's exceptions.
+        except Exception as error:
+            raise InputError(
+                f"{path} cannot be opened as a slide: it is damaged or incomplete, no installed "
+                f"large_image source reads it, or it is a picture over {_MAX_PICTURE_PX:,} px."
+            ) from error
         # OME-TIFF may keep red, green and blue as three grey frames.
         channels = self._metadata.get("IndexRange", {}).get("IndexC")
         stride = self._metadata.get("IndexStride", {}).get("IndexC", 1)
@@ -61,7 +69,6 @@ class LargeImageReader:
                 self._source.getTile(column, row, z, numpyAllowed="always", frame=frame)
                 for frame in self._frames
             ]
-        # Each source passes on its own decoder's exceptions.
         except Exception as error:
             raise InputError(
                 f"{self._path} is damaged: tile ({column}, {row}) cannot be decoded ({error}). "
@@ -74,9 +81,15 @@ class LargeImageReader:
         full[: pixels.shape[0], : pixels.shape[1]] = pixels[: tile.height, : tile.width]
         return full
 
+    @cached_property
+    def _spare_bits(self) -> int:
+        """Cameras put 10 to 14 bits in 16-bit samples; the whole slide's brightest value tells."""
+        overview = self._source.getTile(0, 0, 0, numpyAllowed="always")
+        return max(0, (int(overview.max()).bit_length() + 1) // 2 * 2 - 8)
+
     def _as_rgb(self, pixels: Any) -> Pixels:
         if pixels.dtype == np.uint16:
-            pixels = (pixels >> 8).astype(np.uint8)
+            pixels = (pixels >> self._spare_bits).clip(max=WHITE).astype(np.uint8)
         bands = pixels.shape[2]
         if pixels.dtype != np.uint8 or bands > 4:
             raise InputError(
@@ -95,6 +108,7 @@ def _open_source(path: Path) -> Any:
     if large_image.config.getConfig("cache_backend") is None:
         large_image.config.setConfig("cache_backend", "python")
         large_image.config.setConfig("cache_tileCache_maximum", 48)
+        large_image.config.setConfig("max_small_image_size", _MAX_PICTURE_PX)
     options = {"style": {"icc": False}, "noCache": True}
     name = str(path.absolute())
     # `large_image.open` imports every installed source first, which takes seconds.
@@ -103,10 +117,4 @@ def _open_source(path: Path) -> Any:
 
         with suppress(TileSourceError):
             return large_image_source_openslide.open(name, **options)
-    try:
-        return large_image.open(name, **options)
-    except Exception as error:
-        raise InputError(
-            f"{path} cannot be opened as a slide: it is damaged, incomplete, or in a format "
-            "that no installed large_image source reads."
-        ) from error
+    return large_image.open(name, **options)

@@ -1,6 +1,8 @@
 """Opening a slide file: refuse a truncated one, and take the fast reader where it is right."""
 
 import hashlib
+import math
+import operator
 import struct
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import numpy as np
 from tifffile import TiffFile, TiffFileError
 
 from histoloop.core.errors import InputError
-from histoloop.core.files import explaining
+from histoloop.core.files import explaining, printable_name
 from histoloop.core.grid import PixelSize
 from histoloop.slides.jpeg_reader import JpegReader
 from histoloop.slides.large_image_reader import LargeImageReader
@@ -37,7 +39,7 @@ def open_slide(path: Path, *, mpp: float | None = None, override_mpp: bool = Fal
         )
     if direct and _agree(direct, levels[0]):
         levels = direct.levels()
-    return Slide(path.name, pixel_size, levels)
+    return Slide(printable_name(path), pixel_size, levels)
 
 
 def fingerprint(path: Path) -> str:
@@ -68,8 +70,8 @@ def _direct_reader(path: Path) -> JpegReader | None:
 def _is_whole(tiff: TiffFile) -> bool:
     pages = [*tiff.pages, *(tiff.pages.first.pages or ())]
     for page in pages:
-        ends = np.add(page.dataoffsets, page.databytecounts, dtype=np.int64)
-        if not ends.size or ends.max() > tiff.filehandle.size:
+        ends = map(operator.add, page.dataoffsets, page.databytecounts)
+        if max(ends, default=math.inf) > tiff.filehandle.size:
             return False
     # tifffile stops quietly at a link to a page that was cut off.
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)

@@ -24,6 +24,7 @@ _GLASS_TOLERANCE = 6
 _STAINED = 24
 _DARKEST_GLASS = 190
 _GREY = 4
+_MOST_TINTED_GLASS = 12
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,8 @@ def _glass_colour(flat_cells: Pixels, *, beside_blank: bool) -> Pixels:
     brighter = flat_cells[brightness >= np.percentile(brightness, 50)]
     colour: Pixels = np.median(brighter, axis=0).astype(np.uint8)
     # Pure white is either unscanned area around grey glass, or the glass itself.
-    if colour.min() < _DARKEST_GLASS or (beside_blank and np.ptp(colour) > _GREY):
+    if colour.min() < _DARKEST_GLASS or np.ptp(colour) > (
+        _GREY if beside_blank else _MOST_TINTED_GLASS
+    ):
         return white
     return colour

@@ -34,7 +34,7 @@ class Case(Protocol):
         """The only method that may need the pixels."""
 
     def annotation_sets(self) -> dict[str, list[Layer]]:
-        """Every layer, by where it is kept. Layers are in the order that their file gives."""
+        """Every layer, by where it is kept. A model's run, with its corrections, is one set."""
 
     def metadata(self, key: str) -> str | None:
         """A fact that the store keeps about the slide, such as its patient."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from histoloop.core.errors import InputError, quoted
-from histoloop.core.files import check_writable, explaining, read_bytes, write_whole
+from histoloop.core.files import check_writable, explaining, printable_name, read_bytes, write_whole
 from histoloop.core.layers import Layer, name_key
 from histoloop.formats.annotations import LIMIT_MIB, PARSERS, read_layers
 from histoloop.formats.dsa import dump_documents, parse_documents, to_document
@@ -34,7 +34,7 @@ class LocalCase:
 
     @property
     def name(self) -> str:
-        return self.slide.name
+        return printable_name(self.slide)
 
     def fingerprint(self) -> str:
         return fingerprint(self.slide)

@@ -19,11 +19,12 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def stamped(layers: Sequence[Layer], *, model: str, model_name: str, job: str) -> list[Layer]:
+def stamped(
+    layers: Sequence[Layer], *, model: str, model_name: str, job: str, settings: Mapping[str, Any]
+) -> list[Layer]:
     """Mark layers as a model's output, and each outline with a digest of how it was drawn."""
-    # A file name may hold bytes that are not text.
-    model_name = model_name.encode(errors="replace").decode()
     stamp = {"format": _FORMAT, "model": model, "model_name": model_name, "job": job}
+    stamp["settings"] = settings
     return [
         replace(layer, attributes={**layer.attributes, STAMP: stamp}, shapes=_stamped_shapes(layer))
         for layer in layers
@@ -37,8 +38,9 @@ def stamp_in(attributes: object) -> Mapping[str, Any]:
 
 
 def is_model_output(layer: Layer) -> bool:
-    """Also true of a copy that lost its attributes but kept some untouched outlines."""
-    return bool(stamp_in(layer.attributes)) or any(map(is_untouched, layer.shapes))
+    """Also true of a copy that lost its attributes but is mostly the model's outlines."""
+    stamped_shapes = sum(STAMP in shape.properties for shape in layer.shapes)
+    return bool(stamp_in(layer.attributes)) or stamped_shapes > len(layer.shapes) / 2
 
 
 def is_untouched(shape: Shape) -> bool:

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import torch
 
+from histoloop.core.errors import InputError
 from histoloop.core.progress import report
 from histoloop.core.threads import prefetch
 from histoloop.models.card import ModelCard
 from histoloop.models.export import save_network
-from histoloop.models.file import Model
+from histoloop.models.file import Model, keep_previous
 from histoloop.models.networks import Network, build_network
 from histoloop.models.weights import continued_network, pretrained_network
 from histoloop.training.example import Example
@@ -99,6 +100,7 @@ def fit(
     """Train, writing each new best to `output`. An interrupt gets a last check."""
     assert card.training
     torch.set_num_threads(threads)
+    keep_previous(output)
     size = recipe.batch_size or (32 if device == "cuda" else 8)
     slides = SlideCache(card.mpp)
     patches = Patches(training, slides, card, recipe, card.training.seed)
@@ -115,6 +117,10 @@ def fit(
             prefetch(partial(patches.batch, size=size), itertools.count(), threads=readers)
         ) as batches:
             _spend(budget, keeper, partial(next, batches))
+    except torch.OutOfMemoryError as error:
+        raise InputError(
+            "The GPU ran out of memory. Lower --batch-size or --patch-size."
+        ) from error
     except KeyboardInterrupt:
         keeper.check()
         if keeper.checked_step:

@@ -1,7 +1,6 @@
 """A network with its optimiser, on a device."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +13,6 @@ from histoloop.training.patches import Batch
 from histoloop.training.recipe import Recipe
 
 _PEAK_RATES = {"small": 2e-3, "large": 3e-4, "deeplab": 5e-4}
-# Frozen layers take their batch statistics from the slides for this long, then hold them.
-_SETTLING_STEPS = 30
 
 
 class Learner:
@@ -27,8 +24,8 @@ class Learner:
         self._device = device
         self._half = _has_bfloat16(device)
         from_scratch = card.training is not None and card.training.start == "random"
-        is_partial = card.network == "small" and not recipe.train_all_layers and not from_scratch
-        self._frozen = _freeze_slow_layers(network.encoder) if is_partial else []
+        if card.network == "small" and not recipe.train_all_layers and not from_scratch:
+            _freeze_depthwise_filters(network.encoder)
         encoder = [weight for weight in network.encoder.parameters() if weight.requires_grad]
         decoder = [*network.decoder.parameters(), *network.last_layer.parameters()]
         groups = [{"params": encoder}, {"params": decoder}]
@@ -41,8 +38,6 @@ class Learner:
         encoder["lr"], decoder["lr"] = rate, rate * recipe.last_layer_gradient_multiplier
         self.network.train()
         self.network.encoder.train(recipe.batch_norm)
-        for layer in self._frozen if self.steps >= _SETTLING_STEPS else ():
-            layer.eval()
 
         entropy, sums = self._terms(batch)
         loss = entropy + 1 - soft_dice(sums)
@@ -73,10 +68,8 @@ def _has_bfloat16(device: str) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def _freeze_slow_layers(encoder: Any) -> list[nn.Module]:
-    """Keep ImageNet's first blocks and depthwise filters; their gradients cost 2/3 of a step."""
-    first = [encoder.conv_stem, encoder.bn1, *encoder.blocks[:2]]
-    depthwise = [m for m in encoder.modules() if isinstance(m, nn.Conv2d) and m.groups > 1]
-    for layer in first + depthwise:
-        layer.requires_grad_(False)
-    return first
+def _freeze_depthwise_filters(encoder: nn.Module) -> None:
+    """They hold few of the weights, but on a processor their gradients take 40% of a step."""
+    for layer in encoder.modules():
+        if isinstance(layer, nn.Conv2d) and layer.groups > 1:
+            layer.requires_grad_(False)

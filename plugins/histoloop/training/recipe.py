@@ -1,10 +1,12 @@
 """The advanced settings of training. The defaults need no tuning."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 from pydantic.dataclasses import dataclass
 
+from histoloop.core.validation import option_error
 from histoloop.models.card import ALIGNMENT_PX
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -30,8 +32,8 @@ class Recipe:
         augment: How far the stain colours are varied; 0 leaves them alone.
         scale_jitter: How far the scale is varied, as a share each way.
         batch_norm: Let the encoder's batch statistics follow the slides.
-        train_all_layers: Also train the small network's first and depthwise filters, which
-            makes a step on a processor about three times slower.
+        train_all_layers: Also train the small network's depthwise filters, which makes a
+            step on a processor much slower.
         init_last_layer: With --start-from, forget the earlier model's classes.
         object_share: The share of patches placed on an outline, split evenly over the classes.
         glass_share: The share of patches placed on glass. The rest lie anywhere in the tissue.
@@ -58,6 +60,14 @@ class Recipe:
     object_share: Share = 0.6
     glass_share: Share = 0.03
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.15
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _explain(cls, values: object, validate: Callable[[object], Self]) -> Self:
+        try:
+            return validate(values)
+        except ValidationError as error:
+            raise option_error(error) from None
 
     def rate_at(self, progress: float, peak: float) -> float:
         """The learning rate when this share of the budget is spent."""

@@ -1,0 +1,76 @@
+"""The end of training: check the saved model, set its thresholds and put its scores in its card."""
+
+import logging
+from collections.abc import Sequence
+
+from histoloop.analysis.calibration import least_confidence
+from histoloop.analysis.evaluation import pool
+from histoloop.analysis.findings import Findings
+from histoloop.core.grid import Window
+from histoloop.inference.finds import Filters
+from histoloop.inference.tiles import Engine
+from histoloop.jobs.scoring import find_against_truth
+from histoloop.models.card import ClassScore, ModelCard
+from histoloop.models.cpu import OpenVinoPredictor
+from histoloop.models.export import check_export
+from histoloop.models.file import Model, write_model
+from histoloop.slides.tissue import map_tissue
+from histoloop.training.example import Example
+
+log = logging.getLogger(__name__)
+
+
+def finish(
+    model: Model, engine: Engine, examples: Sequence[Example], *, held_out: bool
+) -> ModelCard:
+    _check_on_an_outline(model, engine, examples[0])
+    findings = []
+    for example in examples:
+        slide = example.open()
+        tissue = map_tissue(slide, threads=engine.threads)
+        findings.append(find_against_truth(slide, example.truth, tissue, engine, Filters()))
+    least = _thresholds(model.card, findings)
+    scores = pool([slide.confident(least).tallies for slide in findings]).classes
+
+    scored_on = "held-out slides" if held_out else "training slides"
+    classes = [
+        c.model_copy(update={"min_confidence": least.get(c.name, 0.0)}) for c in model.card.classes
+    ]
+    card = model.card.model_copy(update={"classes": tuple(classes)}).with_training(
+        {
+            "finished": True,
+            "scored_on": scored_on,
+            "scores": {
+                n: ClassScore(dice=s.dice, object_f1=s.object_f1) for n, s in scores.items()
+            },
+        }
+    )
+    write_model(model.path, card, model.graph, model.weights)
+    log.info("Saved %s. Scores on the %s:", model.path, scored_on)
+    for name, score in scores.items():
+        log.info("  %s: %s", name, score.summary())
+    if not held_out:
+        log.warning("No slide was held out, so expect lower scores on new slides.")
+    return card
+
+
+def _check_on_an_outline(model: Model, engine: Engine, example: Example) -> None:
+    point = [*example.truth.all_outlines, example.truth.region][0].representative_point()
+    x, y = example.pixel_size.span(model.card.mpp)
+    column, row = int(point.x / x), int(point.y / y)
+    window = Window(column, row, column, row).grown(128)
+    pixels = example.open().read(window, model.card.mpp)
+    check_export(model, engine.predictor, pixels)
+    # A model trained on a GPU will be run on processors too.
+    if not isinstance(engine.predictor, OpenVinoPredictor):
+        check_export(model, OpenVinoPredictor(model, engine.threads), pixels)
+
+
+def _thresholds(card: ModelCard, findings: Sequence[Findings]) -> dict[str, float]:
+    """Only separate objects get one. A region with a soft border is doubtful by nature."""
+    least: dict[str, float] = {}
+    for head in card.heads:
+        if head.whole_objects:
+            names = [card.classes[index].name for index in head.classes]
+            least |= dict.fromkeys(names, float(least_confidence(findings, names)))
+    return least
