@@ -86,6 +86,18 @@ def test_the_small_network_gains_nothing_from_context_past_its_halo(demo):
     assert (probabilities(32) - probabilities(320)).abs().max() > 0.01
 
 
+def test_the_quick_way_to_train_a_strided_filter_gives_the_same_values_and_gradients():
+    layer = build_network("small", 2).encoder.blocks[2][0].conv_dw
+    features = torch.randn(2, layer.in_channels, 12, 16, requires_grad=True)
+
+    quick, usual = layer.train()(features), layer.eval()(features)
+
+    gradients = [
+        torch.autograd.grad(result.square().sum(), features)[0] for result in (quick, usual)
+    ]
+    assert torch.allclose(quick, usual, atol=1e-5) and torch.allclose(*gradients, atol=1e-4)
+
+
 def test_deeplab_has_the_published_rates_and_strides():
     network = build_network("deeplab", 2).eval()
 

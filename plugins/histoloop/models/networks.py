@@ -77,6 +77,28 @@ class _DeepLab(nn.Module):
         return merged
 
 
+class _HalvingDepthwise(nn.Conv2d):
+    """A depthwise filter at stride 2, whose gradient has no fast kernel on a processor.
+
+    Filtering at stride 1 and dropping three quarters of the result trains several times quicker.
+    """
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not self.training or features.is_cuda:
+            return super().forward(features)
+        dense = functional.conv2d(features, self.weight, padding=self.padding, groups=self.groups)
+        return functional.avg_pool2d(dense, kernel_size=1, stride=2)
+
+
+def _use_halving_depthwise(encoder: nn.Module) -> None:
+    for name, layer in list(encoder.named_modules()):
+        if isinstance(layer, nn.Conv2d) and layer.groups > 1 and layer.stride == (2, 2):
+            count, size = layer.groups, layer.kernel_size[0]
+            quicker = _HalvingDepthwise(count, count, size, 2, size // 2, groups=count, bias=False)
+            quicker.weight = layer.weight
+            encoder.set_submodule(name, quicker)
+
+
 def _unit(inputs: int, outputs: int, kernel: int) -> nn.Module:
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False),
@@ -102,6 +124,7 @@ def build_network(name: NetworkName, channels: int, imagenet_file: str | None = 
         if name == "small":
             # timm keeps, and runs, the blocks after the last feature map that it is asked for.
             encoder.blocks = cast(nn.Sequential, encoder.blocks)[:5]
+            _use_halving_depthwise(encoder)
         decoder = _Pyramid(_channels(encoder), width)
     network = Network(encoder, decoder, width, channels)
     return cast(Network, cast(Any, network).to(memory_format=torch.channels_last))

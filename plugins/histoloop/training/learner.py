@@ -69,7 +69,7 @@ def _has_bfloat16(device: str) -> bool:
 
 
 def _freeze_depthwise_filters(encoder: nn.Module) -> None:
-    """They hold few of the weights, but on a processor their gradients take 40% of a step."""
+    """They hold few of the weights, but on a processor their gradients are slow."""
     for layer in encoder.modules():
         if isinstance(layer, nn.Conv2d) and layer.groups > 1:
             layer.requires_grad_(False)

@@ -15,7 +15,7 @@ from histoloop.models.card import MAX_CLASSES, Head, ModelCard, ModelClass, Netw
 from histoloop.models.designs import DESIGNS
 from histoloop.training.example import Example
 
-_OBJECT_PX = 56
+_OBJECT_PX = 64
 # Large regions are told apart by their texture, which is lost at a coarser scale.
 _COARSEST_MPP = 4.0
 _NESTED_SHARE = 0.2
@@ -49,14 +49,17 @@ def plan_model(
 
 
 def choose_mpp(examples: Sequence[Example], classes: Sequence[str]) -> float:
-    """The scale at which the smallest class is about 56 pixels across.
-
-    It is a power of two times the usual slide's pixel size, so those need no resampling.
-    """
+    """The scale at which the smallest class is about 64 pixels across, or that of the scans."""
     across = min(np.median(_sizes_um(examples, name)[1]) for name in classes)
     scanned = float(np.quantile([e.pixel_size.mean for e in examples], 0.5, method="higher"))
     wanted = min(across / _OBJECT_PX, _COARSEST_MPP)
-    return round(scanned * 2.0 ** max(0, round(math.log2(wanted / scanned))), 6)
+    # A power of two times the scan's own scale needs no resampling.
+    native = scanned * 2.0 ** max(0, round(math.log2(wanted / scanned)))
+    return (
+        round(native, 6)
+        if wanted < scanned or abs(native / wanted - 1) < 0.1
+        else float(f"{wanted:.2g}")
+    )
 
 
 def describe_classes(examples: Sequence[Example], classes: Sequence[str]) -> tuple[ModelClass, ...]:

@@ -42,7 +42,7 @@ class Recipe:
     """
 
     working_mpp: Annotated[float, Field(ge=0.05, le=100)] | None = None
-    patch_size: Annotated[int, Field(ge=64, le=2048, multiple_of=ALIGNMENT_PX)] = 192
+    patch_size: Annotated[int, Field(ge=64, le=2048, multiple_of=ALIGNMENT_PX)] = 224
     batch_size: Annotated[int, Field(ge=2, le=1024)] | None = None
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
     learning_rate_start: Share = 1e-5
