@@ -195,7 +195,7 @@ def test_the_demo_finds_its_glomeruli_and_training_slides_are_flagged(demo, tmp_
     assert "was trained on 4 of these slides" in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.parametrize(("doubtful_finds_are_true", "threshold"), [(False, 0.76), (True, 0)])
+@pytest.mark.parametrize(("doubtful_finds_are_true", "threshold"), [(False, 0.78), (True, 0)])
 def test_a_confidence_threshold_is_set_only_where_it_does_no_harm(
     doubtful_finds_are_true, threshold
 ):

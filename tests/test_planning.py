@@ -32,10 +32,10 @@ def example(name="a", *, mpp=1.0, patient=None, pixels=None, region=WHOLE, slide
 @pytest.mark.parametrize(
     ("across_um", "scanned", "working"),
     [
-        (120, 0.25, 2),
-        (120, 0.5, 2),
-        (120, 0.9, 1.8),
-        (90, 0.9, 1.4),
+        (190, 0.25, 2),
+        (190, 0.5, 2),
+        (180, 0.9, 1.8),
+        (135, 0.9, 1.4),
         (7, 0.25, 0.25),
         (7, 0.5, 0.5),
         (1400, 0.5, 4),

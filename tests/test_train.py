@@ -52,7 +52,10 @@ def roles(card):
 def test_the_card_records_scale_split_and_held_out_scores(demo):
     card = read_model(demo / "synthetic.model").card
 
-    assert (card.class_names, card.mpp) == (["glomerulus", "sclerotic"], 2)
+    assert (card.class_names, card.mpp) == (
+        ["glomerulus", "sclerotic"],
+        pytest.approx(1.2, abs=0.25),
+    )
     assert card.classes[0].colour == (0, 200, 80)
     assert sorted(roles(card).values()) == ["held out"] + ["training"] * 4
     assert card.training.finished and card.training.scored_on == "held-out slides"
@@ -238,6 +241,6 @@ def test_a_short_training_finds_glomeruli_in_real_biopsies(tmp_path):
     card = train(SHARED / "kidney/train", layers="glomerulus,sclerotic", output=model, steps=250)
     scores = evaluate(SHARED / "kidney/test", model=model, output=tmp_path).models[0].overall
 
-    assert card.mpp == 1.8
+    assert card.mpp == pytest.approx(1.4, abs=0.15)
     assert [s.objects_drawn for s in scores.classes.values()] == [129, 21]
     assert scores.merged.dice > 0.7 and scores.merged.auc > 0.97

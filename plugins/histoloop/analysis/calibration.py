@@ -10,7 +10,7 @@ from histoloop.analysis.findings import Findings
 
 # From even odds, this far towards the confidence of a typical true find. A median is steady on a
 # few slides, where the threshold that scores best on them is not.
-_STRICTNESS = 0.65
+_STRICTNESS = 0.7
 # One object more or less moves the scores of a few slides by about this much.
 _NOISE = 0.01
 

@@ -13,7 +13,7 @@ from histoloop.models.card import ALIGNMENT_PX
 from histoloop.models.file import Model
 
 # Each stream holds one tile's activations, so more cores share streams rather than add memory.
-_MAX_STREAMS = 3
+_MAX_STREAMS = 2
 
 
 def _import_openvino() -> ModuleType:
@@ -37,7 +37,7 @@ class OpenVinoPredictor:
     tile_px = 1024
 
     def __init__(self, model: Model, threads: int) -> None:
-        streams = threads if threads <= _MAX_STREAMS else 2
+        streams = min(threads, _MAX_STREAMS)
         settings = {
             "NUM_STREAMS": str(streams),
             "INFERENCE_NUM_THREADS": threads,

@@ -15,12 +15,12 @@ from histoloop.models.card import MAX_CLASSES, Head, ModelCard, ModelClass, Netw
 from histoloop.models.designs import DESIGNS
 from histoloop.training.example import Example
 
-_OBJECT_PX = 64
+_OBJECT_PX = 96
 # Large regions are told apart by their texture, which is lost at a coarser scale.
 _COARSEST_MPP = 4.0
 _NESTED_SHARE = 0.2
 _SEPARATE_SHARE = 0.8
-_LARGEST_OBJECT_PX = 256
+_LARGEST_OBJECT_PX = 384
 
 
 def plan_model(
@@ -49,7 +49,7 @@ def plan_model(
 
 
 def choose_mpp(examples: Sequence[Example], classes: Sequence[str]) -> float:
-    """The scale at which the smallest class is about 64 pixels across, or that of the scans."""
+    """The scale at which the smallest class is about 96 pixels across, or that of the scans."""
     across = min(np.median(_sizes_um(examples, name)[1]) for name in classes)
     scanned = float(np.quantile([e.pixel_size.mean for e in examples], 0.5, method="higher"))
     wanted = min(across / _OBJECT_PX, _COARSEST_MPP)
