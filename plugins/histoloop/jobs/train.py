@@ -1,6 +1,7 @@
 """Train a model on outlined slides."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -32,6 +33,7 @@ from histoloop.jobs.outlined import Outlined, gather
 from histoloop.models.card import ModelCard, NetworkName, Training
 from histoloop.models.file import Model, check_model_output, read_model
 from histoloop.models.runtime import Device, resolve_device
+from histoloop.slides.tissue import map_tissue
 from histoloop.training.example import Example
 from histoloop.training.planning import plan_model
 from histoloop.training.recipe import Recipe
@@ -40,7 +42,7 @@ from histoloop.training.split import hold_out, slide_records
 DEFAULT_MINUTES = 10
 _DEFAULT_RECIPE = Recipe()
 # Start-up of the interpreter, the last check and saving, then scoring per analysed megapixel.
-_CLOSING_S, _SCORING_S_PER_MPX = 7, 0.25
+_CLOSING_S, _SCORING_CORE_S_PER_MPX = 8, 0.5
 
 log = logging.getLogger(__name__)
 
@@ -122,11 +124,11 @@ def train(
         *(quoted(card.class_names), card.mpp, len(training), len(held_out)),
     )
 
+    device, threads = resolve_device(device), threads or core_count()
     scored = held_out or training[:3]
     deadline = None
     if minutes or not steps:
-        deadline = _deadline(started, 60 * (minutes or DEFAULT_MINUTES), scored, card)
-    device, threads = resolve_device(device), threads or core_count()
+        deadline = _deadline(started, 60 * (minutes or DEFAULT_MINUTES), scored, card, threads)
 
     # torch takes seconds to load, so it waits until the input is known to be good.
     from histoloop.jobs.finishing import finish
@@ -188,7 +190,14 @@ def _examples(outlined: Outlined, scale: Scale, key: str, table: Location | None
     return examples
 
 
-def _deadline(started: float, seconds: float, scored: Sequence[Example], card: ModelCard) -> float:
+def _deadline(
+    started: float, seconds: float, scored: Sequence[Example], card: ModelCard, threads: int
+) -> float:
     """When to stop stepping, so that scoring fits in the budget too."""
-    megapixels = sum(e.truth.region.area * e.pixel_size.area for e in scored) / card.mpp**2 / 1e6
-    return started + seconds - min(seconds / 4, _CLOSING_S + _SCORING_S_PER_MPX * megapixels)
+    megapixels = 0.0
+    for example in scored:
+        tissue = map_tissue(example.open(), threads=threads)
+        area = min(example.truth.region.area, tissue.possible.sum() * math.prod(tissue.cell))
+        megapixels += area * example.pixel_size.area / card.mpp**2 / 1e6
+    scoring = _SCORING_CORE_S_PER_MPX * megapixels / threads
+    return started + seconds - min(seconds / 4, _CLOSING_S + scoring)

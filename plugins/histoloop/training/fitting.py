@@ -26,7 +26,7 @@ from histoloop.training.reading import SlideCache
 from histoloop.training.recipe import Recipe
 
 _CHECKS = (0.05, 0.25, 0.5, 0.7, 0.85)
-_LONGEST_UNSAVED_S = 300
+_LONGEST_UNSAVED_S, _LONGEST_UNSAVED_STEPS = 300, 1000
 _CHECK_PATCHES = 192
 # A few held-out slides cannot resolve less than this, and later weights have learned longer.
 _TIE = 0.015
@@ -112,10 +112,9 @@ def fit(
         checks = [held.batch(number, size, augment=False) for number in range(count)]
     keeper = _Keeper(Learner(network, card, recipe, device), card, output, checks)
     readers = threads if device == "cuda" else 1 + threads // 8
+    batches = prefetch(partial(patches.batch, size=size), itertools.count(), threads=readers)
     try:
-        with closing(
-            prefetch(partial(patches.batch, size=size), itertools.count(), threads=readers)
-        ) as batches:
+        with closing(batches):
             _spend(budget, keeper, partial(next, batches))
     except torch.OutOfMemoryError as error:
         raise InputError(
@@ -135,8 +134,13 @@ def _spend(budget: Budget, keeper: _Keeper, next_batch: Callable[[], Batch]) -> 
         report(_STAGE, spent)
         keeper.learner.step(next_batch(), spent)
         spent = budget.spent(keeper.learner.steps, started)
-        unsaved_s = time.monotonic() - keeper.checked_at
-        if (due and spent >= due[0]) or unsaved_s > _LONGEST_UNSAVED_S:
+        # A budget in steps must not depend on the clock, or a seed would not fix the result.
+        is_overdue = (
+            keeper.learner.steps - keeper.checked_step >= _LONGEST_UNSAVED_STEPS
+            if budget.deadline is None
+            else time.monotonic() - keeper.checked_at > _LONGEST_UNSAVED_S
+        )
+        if (due and spent >= due[0]) or is_overdue:
             due = [share for share in due if share > spent]
             keeper.check()
     keeper.check()
