@@ -5,7 +5,8 @@ import threading
 import pytest
 
 import histoloop
-from histoloop.cli.main import JOBS, main
+from histoloop.cli.main import JOBS
+from histoloop.cli.main import run as main
 from histoloop.core.files import write_whole
 from histoloop.core.threads import prefetch
 from support import disc, run, write_layers, write_slide

@@ -1,5 +1,6 @@
 """The `histoloop` command. Its options and help come from the jobs' signatures."""
 
+import gc
 import inspect
 import signal
 import sys
@@ -24,8 +25,17 @@ _EVERYDAY |= {"minutes", "steps", "mpp", "region", "heatmaps", "group_by"}
 _INTERRUPTED = 130
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+def main() -> None:
+    # Imports and outlines make many objects and no garbage. At Python's default threshold,
+    # searching them during the job and again at exit takes a fifth of a short run.
+    gc.set_threshold(200_000)
+    # Containers and batch systems stop a job with SIGTERM; it should end as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run(sys.argv[1:])
+    gc.freeze()
+
+
+def run(arguments: Sequence[str]) -> None:
     app = App(
         name="histoloop",
         help=histoloop.__doc__,
@@ -36,8 +46,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Load only the job that was asked for.
     for name in [name for name in JOBS if name in arguments[:1]] or JOBS:
         app.command(_as_command(getattr(histoloop, name)), name=name)
-    # Containers and batch systems stop a job with SIGTERM; it should end as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with showing_progress():
             app(arguments)

@@ -75,7 +75,8 @@ def predict_tiles(
 
     windows = [window for window in sample_windows(slide, engine, area) if wanted(window).any()]
     report(slide.name, 0)
-    with closing(prefetch(predict, windows, threads=engine.threads)) as tiles:
+    # One thread more reads the next tile while the others wait for the network.
+    with closing(prefetch(predict, windows, threads=engine.threads + 1)) as tiles:
         for done, tile in enumerate(tiles, 1):
             yield tile
             report(slide.name, done / len(windows))
