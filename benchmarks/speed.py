@@ -121,9 +121,12 @@ def against_histocloud(bench: Bench) -> None:
     print(f"Histo-Cloud's recipe: {recipe:,.0f} s; ours: {ours}; {recipe / ours.seconds:.0f}x")
 
 
-def memory(bench: Bench) -> None:
+def memory(bench: Bench, biopsies: Path) -> None:
     for slide in ("small", "1gpx", "10gpx"):
         print(f"{slide}: {bench.ours(slide, 'trained-own', repeats=1)}", flush=True)
+    shutil.rmtree(output := bench.work / "biopsies", ignore_errors=True)
+    options = ("--model", bench.work / "trained-own.model", "--output", output, "--device", "cpu")
+    print(f"biopsies: {timed(sys.executable, '-m', 'histoloop', 'segment', biopsies, *options)}")
 
 
 def gpu(bench: Bench) -> None:
@@ -164,7 +167,7 @@ def main() -> None:
     if "gpu" in arguments.parts:
         gpu(bench)
     if "memory" in arguments.parts:
-        memory(bench)
+        memory(bench, arguments.kidney / "train")
     if "peer" in arguments.parts:
         against_peer(bench, arguments.peer_runtimes, arguments.models)
 

@@ -43,6 +43,8 @@ class OpenVinoPredictor:
             "INFERENCE_NUM_THREADS": threads,
             # Pinned threads would collide with the readers, and with other jobs.
             "ENABLE_CPU_PINNING": False,
+            # Kernels are kept for each input shape; the default of 5,000 grows to hundreds of MiB.
+            "CPU_RUNTIME_CACHE_CAPACITY": "400",
         }
         core = _import_openvino().Core()
         self._requests: SimpleQueue[Any] = SimpleQueue()
