@@ -10,6 +10,8 @@ COPY docker/fetch_weights.py /opt/histoloop/
 RUN python /opt/histoloop/fetch_weights.py /opt/weights
 ENV HISTOLOOP_WEIGHTS=/opt/weights
 
+# Libraries look these up, and `docker run -u` gives a user that the image does not know.
+ENV USER=histoloop HOME=/tmp
 WORKDIR /data
 ENTRYPOINT ["histoloop"]
 CMD ["--help"]
