@@ -13,6 +13,7 @@ from histoloop.analysis.comparison import compare
 from histoloop.analysis.findings import Findings
 from histoloop.analysis.roc import RocCounter
 from histoloop.analysis.scores import Tally
+from histoloop.core.geometry import enclosed
 from histoloop.core.grid import PixelSize, Window
 from histoloop.core.layers import Shape
 from histoloop.core.truth import Truth
@@ -70,6 +71,15 @@ def test_each_part_of_a_drawn_shape_is_an_object():
     parts = [box(0, 0, 10, 10), box(20, 0, 30, 10), box(40, 0, 50, 10)]
 
     assert tally([MultiPolygon(parts)], parts).scores().object_f1 == 1
+
+
+def test_the_crumb_of_a_self_crossing_stroke_is_no_object():
+    drawn = enclosed(np.array([(0, 0), (50, 0), (50, 50), (-1, 50), (-1, 51), (0, 51)], float) + 10)
+
+    result = tally([drawn], [box(10, 10, 60, 60)])
+
+    assert len(drawn.geoms) == 2
+    assert (result.drawn, result.matched, result.only_drawn) == (1, 1, 1)
 
 
 def test_an_object_mostly_outside_the_region_is_not_counted():

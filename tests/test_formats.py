@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from lxml import etree
 
 from histoloop import InputError
+from histoloop.core.geometry import objects_of
 from histoloop.formats.annotations import read_layers
 from histoloop.formats.table import read_column
 from support import SHARED, aperio, disc, iou, needs_shared, write_layers
@@ -232,3 +233,12 @@ def test_a_bad_table_is_named_with_its_cause(tmp_path, content, cause):
 
     with pytest.raises(InputError, match=f"t.csv.*{cause}"):
         read_column(tmp_path / "t.csv", "patient", SLIDES)
+
+
+@needs_shared
+def test_real_self_crossing_nuclei_count_once_each():
+    files = (SHARED / "nuclei/test").glob("*.xml")
+
+    shapes = [shape for path in files for layer in read_layers(path) for shape in layer.shapes]
+
+    assert sum(len(objects_of(shape.geometry)) for shape in shapes) == 6697

@@ -16,7 +16,7 @@ from histoloop.slides.pyramid_writer import write_pyramid
 from histoloop.training.example import Example
 from histoloop.training.loss import loss_terms
 from histoloop.training.patches import Patches
-from histoloop.training.planning import arrange_heads, choose_mpp
+from histoloop.training.planning import arrange_heads, choose_mpp, describe_classes
 from histoloop.training.reading import SlideCache
 from histoloop.training.split import hold_out
 from support import BLUE, GLASS, PINK, RED, disc, paint
@@ -45,6 +45,16 @@ def test_the_scale_follows_the_size_of_the_outlines(across_um, scanned, working)
     slide = example(mpp=scanned, a=[disc(1500, 1500, across_um / 2 / scanned)])
 
     assert choose_mpp([slide], ["a"]) == working
+
+
+def test_crumbs_do_not_set_the_smallest_find():
+    outlines = [
+        shapely.MultiPolygon([shapely.box(x, 0, x + 10, 10), disc(x, 20, 0.01)]) for x in (9, 99)
+    ]
+
+    (entry,) = describe_classes([example(a=outlines)], ["a"])
+
+    assert entry.min_area_um2 == 40
 
 
 def test_heads_follow_how_the_classes_lie():

@@ -11,7 +11,7 @@ from shapely import Geometry
 
 from histoloop.analysis.scores import Tally
 from histoloop.core.arrays import Geometries, Mask
-from histoloop.core.geometry import as_area, merged, polygons_of
+from histoloop.core.geometry import as_area, merged, objects_of, polygons_of
 from histoloop.core.grid import PixelSize
 
 _MATCH_IOU = 0.5
@@ -84,7 +84,7 @@ def match(drawn: Geometries, found: Geometries) -> list[tuple[int, int]]:
 
 def _clip(areas: Sequence[Geometry], region: Geometry) -> tuple[Geometries, Mask]:
     """The parts inside the region, and whether each is at least half of its object."""
-    whole = np.array([part for area in areas for part in polygons_of(area)], dtype=object)
+    whole = np.array([part for area in areas for part in objects_of(area)], dtype=object)
     shapely.prepare(region)
     parts = whole.copy()
     for index in np.flatnonzero(~shapely.contains(region, whole)):

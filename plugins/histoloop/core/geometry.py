@@ -8,12 +8,23 @@ from shapely import Geometry, Polygon
 
 from histoloop.core.arrays import Coordinates
 
+_CRUMB_SHARE = 0.05
+
 
 def polygons_of(geometry: Geometry) -> list[Polygon]:
     """The areas in any geometry, without its lines and points."""
     is_simple = isinstance(geometry, Polygon)
     parts = [geometry] if is_simple else shapely.get_parts(shapely.get_parts(geometry))
     return [part for part in parts if isinstance(part, Polygon) and not part.is_empty]
+
+
+def objects_of(area: Geometry) -> list[Geometry]:
+    """The separate things in a drawn shape. The crumbs of a self-crossing stroke are not things."""
+    parts = sorted(polygons_of(area), key=lambda part: -part.area)
+    count = sum(part.area >= _CRUMB_SHARE * parts[0].area for part in parts)
+    if count == len(parts):
+        return list(parts)
+    return [shapely.MultiPolygon([parts[0], *parts[count:]]), *parts[1:count]]
 
 
 def as_area(geometry: Geometry) -> Geometry:

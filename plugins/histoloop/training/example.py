@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import shapely
-from shapely import Polygon
+from shapely import Geometry
 
-from histoloop.core.geometry import polygons_of
+from histoloop.core.geometry import objects_of
 from histoloop.core.grid import PixelSize
 from histoloop.core.truth import Truth
 from histoloop.slides.slide import Slide
@@ -24,7 +24,7 @@ class Example:
     open: Callable[[], Slide]
 
     @cached_property
-    def objects(self) -> dict[str, list[Polygon]]:
+    def objects(self) -> dict[str, list[Geometry]]:
         """The outlines that reach into the part of the slide that counts, by class."""
         region = self.truth.region
         shapely.prepare(region)
@@ -32,7 +32,7 @@ class Example:
             name: [
                 polygon
                 for area in areas
-                for polygon in polygons_of(area)
+                for polygon in objects_of(area)
                 if region.intersects(polygon) and not region.touches(polygon)
             ]
             for name, areas in self.truth.outlines.items()

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import shapely
 from numpy.random import Generator
-from shapely import Geometry, Polygon
+from shapely import Geometry
 
 from histoloop.core.arrays import Coordinates
 from histoloop.training.example import Example
@@ -26,7 +26,7 @@ class Places:
         self._recipe = recipe
         self._patch_um = recipe.patch_size * mpp
         self._centres = cache(self._find_centres)
-        by_class: dict[str, list[tuple[Example, Polygon]]] = {}
+        by_class: dict[str, list[tuple[Example, Geometry]]] = {}
         for example in examples:
             for name, polygons in example.objects.items():
                 by_class.setdefault(name, []).extend((example, polygon) for polygon in polygons)

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 import shapely
-from shapely import Polygon
+from shapely import Geometry
 
 from histoloop.core.arrays import Geometries
 from histoloop.core.errors import InputError
@@ -115,7 +115,7 @@ def _sizes_um(examples: Sequence[Example], name: str) -> tuple[list[float], list
     return areas, widths
 
 
-def _array(polygons: Iterable[Polygon]) -> Geometries:
+def _array(polygons: Iterable[Geometry]) -> Geometries:
     return np.array(list(polygons), dtype=object)
 
 
