@@ -47,28 +47,14 @@ class Bench:
     def __init__(self, work: Path, peer_python: Path | None) -> None:
         self.work, self.peer_python = work, peer_python
 
-    def ours(self, slide: str, model: str, repeats: int = REPEATS, device: str = "cpu") -> Run:
-        runs, output = [], self.work / "ours"
-        for _ in range(repeats):
-            shutil.rmtree(output, ignore_errors=True)
-            options = (
-                "--model",
-                self.work / f"{model}.model",
-                "--output",
-                output,
-                "--device",
-                device,
-            )
-            runs.append(
-                timed(
-                    sys.executable,
-                    "-m",
-                    "histoloop",
-                    "segment",
-                    self.work / f"{slide}.tif",
-                    *options,
-                )
-            )
+    def segment(self, source: Path, model: str, device: str = "cpu") -> Run:
+        output = self.work / "ours"
+        shutil.rmtree(output, ignore_errors=True)
+        options = ("--model", self.work / f"{model}.model", "--output", output, "--device", device)
+        return timed(sys.executable, "-m", "histoloop", "segment", source, *options)
+
+    def ours(self, slide: str, model: str) -> Run:
+        runs = [self.segment(self.work / f"{slide}.tif", model) for _ in range(REPEATS)]
         return Run(statistics.median(run.seconds for run in runs), max(run.mib for run in runs))
 
     def peer(self, slide: str, model: str, settings: tuple[str, int, int]) -> Run:
@@ -122,15 +108,13 @@ def against_histocloud(bench: Bench) -> None:
 
 
 def memory(bench: Bench, biopsies: Path) -> None:
-    for slide in ("small", "1gpx", "10gpx"):
-        print(f"{slide}: {bench.ours(slide, 'trained-own', repeats=1)}", flush=True)
-    shutil.rmtree(output := bench.work / "biopsies", ignore_errors=True)
-    options = ("--model", bench.work / "trained-own.model", "--output", output, "--device", "cpu")
-    print(f"biopsies: {timed(sys.executable, '-m', 'histoloop', 'segment', biopsies, *options)}")
+    slides = [bench.work / f"{name}.tif" for name in ("small", "1gpx", "10gpx")]
+    for source in (*slides, biopsies):
+        print(f"{source.name}: {bench.segment(source, 'trained-own')}", flush=True)
 
 
 def gpu(bench: Bench) -> None:
-    run = bench.ours("10gpx", "trained-fine", repeats=1, device="cuda")
+    run = bench.segment(bench.work / "10gpx.tif", "trained-fine", device="cuda")
     print(f"GPU at 0.5 µm/px: {run}; {LARGE_SLIDE_MPX / run.seconds:,.0f} level-0 Mpx/s")
 
 

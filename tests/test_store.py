@@ -14,7 +14,7 @@ from histoloop.jobs.outlined import gather
 from histoloop.slides.opening import open_slide
 from histoloop.store.case import Earlier
 from histoloop.store.local import local_cases
-from histoloop.store.provenance import is_untouched, stamp_in
+from histoloop.store.provenance import are_untouched, stamp_in
 from support import aperio, disc, edit_json, write_layers, write_slide
 
 ONE, TWO = disc(200, 200, 50), disc(600, 400, 80)
@@ -152,7 +152,7 @@ def test_a_stamp_survives_a_viewers_saving_but_not_a_moved_point(slide, colour_m
     edit_json(slide.with_suffix(".json"), resave)
 
     shapes = read_layers(slide.with_suffix(".json"))[0].shapes
-    assert [is_untouched(shape) for shape in shapes] == [True, False]
+    assert are_untouched(shapes) == [True, False]
 
 
 def test_two_files_may_repeat_a_drawing_but_not_contradict_it(slide):

@@ -8,7 +8,7 @@ from shapely import Geometry
 
 from histoloop.core.errors import InputError
 from histoloop.core.layers import Layer, Shape, name_key
-from histoloop.store.provenance import is_model_output, is_untouched
+from histoloop.store.provenance import are_untouched, is_model_output
 
 REVIEWED = "reviewed"
 
@@ -84,8 +84,8 @@ def _without_redrawn(shapes: Sequence[Shape]) -> list[Shape]:
     """Where a person drew over one of the model's outlines, the person's stands."""
     untouched: list[Shape] = []
     drawn: list[Shape] = []
-    for shape in shapes:
-        (untouched if is_untouched(shape) else drawn).append(shape)
+    for shape, is_untouched in zip(shapes, are_untouched(shapes), strict=True):
+        (untouched if is_untouched else drawn).append(shape)
     redrawn = repeats([shape.geometry for shape in untouched], areas_of(drawn))
     return drawn + [shape for index, shape in enumerate(untouched) if index not in redrawn]
 

@@ -23,8 +23,13 @@ def stamped(
     layers: Sequence[Layer], *, model: str, model_name: str, job: str, settings: Mapping[str, Any]
 ) -> list[Layer]:
     """Mark layers as a model's output, and each outline with a digest of how it was drawn."""
-    stamp = {"format": _FORMAT, "model": model, "model_name": model_name, "job": job}
-    stamp["settings"] = settings
+    stamp = {
+        "format": _FORMAT,
+        "model": model,
+        "model_name": model_name,
+        "job": job,
+        "settings": settings,
+    }
     return [
         replace(layer, attributes={**layer.attributes, STAMP: stamp}, shapes=_stamped_shapes(layer))
         for layer in layers
@@ -43,8 +48,9 @@ def is_model_output(layer: Layer) -> bool:
     return bool(stamp_in(layer.attributes)) or stamped_shapes > len(layer.shapes) / 2
 
 
-def is_untouched(shape: Shape) -> bool:
-    return STAMP in shape.properties and [shape.properties[STAMP]] == shape_digests([shape])
+def are_untouched(shapes: Sequence[Shape]) -> list[bool]:
+    marks = zip(shapes, shape_digests(shapes), strict=True)
+    return [shape.properties.get(STAMP) == mark for shape, mark in marks]
 
 
 def shape_digests(shapes: Sequence[Shape]) -> list[str]:
