@@ -5,6 +5,7 @@ It needs `pip install onnxruntime`, which Histoloop itself does not use.
 
 import os
 import sys
+import threading
 import time
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 from histoloop import read_model
 from histoloop.core.threads import core_count, prefetch
 from histoloop.models.cpu import OpenVinoPredictor
-from histoloop.models.gpu import TorchPredictor
+from histoloop.models.weights import restore_network
 
 TILES = 8
 
@@ -33,7 +34,12 @@ def main(path: str) -> None:
     model, threads = read_model(path), core_count()
     side = OpenVinoPredictor.tile_px + 2 * model.card.halo_px
     pixels = np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
-    in_torch = TorchPredictor(model, "cpu")
+    network, lock = restore_network(model).eval(), threading.Lock()
+
+    def in_torch(pixels):
+        with lock, torch.inference_mode():
+            return network(torch.from_numpy(pixels)[None])
+
     runtimes = {
         "OpenVINO": OpenVinoPredictor(model, threads),
         "ONNX Runtime": onnx_runtime(model),

@@ -1,14 +1,15 @@
 import json
 import zipfile
 
+from functools import partial
+
 import pytest
 import torch
 
 from histoloop import InputError, read_model, segment
 from histoloop.core.grid import Window
 from histoloop.models import runtime
-from histoloop.models.export import check_export
-from histoloop.models.gpu import TorchPredictor
+from histoloop.models.export import check_export, exact_logits
 from histoloop.models.networks import build_network
 from histoloop.slides.opening import open_slide
 from support import write_slide
@@ -53,10 +54,13 @@ def test_every_runtime_agrees_with_torch_and_a_wrong_one_is_caught(demo, where):
     if where == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU")
     model = read_model(demo / "synthetic.model")
-    pixels = open_slide(demo / "test/synthetic-6.tif").read(Window(300, 200, 812, 584), 2)
+    pixels = open_slide(demo / "test/synthetic-6.tif").read(Window(300, 100, 1068, 868), 2)
     predictor = runtime.load_predictor(model, device=where, threads=1)
 
-    agreement = predictor(pixels).argmax(0) == TorchPredictor(model, "cpu")(pixels).argmax(0)
+    # A GPU records its work on the third call, and must not repeat that call's answer.
+    for _ in range(3):
+        predictor(pixels[::-1].copy())
+    agreement = predictor(pixels).argmax(0) == exact_logits(model, pixels).argmax(0)
 
     assert agreement.mean() > 0.998
     with pytest.raises(RuntimeError, match="differs from torch"):
@@ -76,7 +80,7 @@ def test_a_gpu_is_used_when_found_and_demanded_only_on_request(monkeypatch):
 
 def test_the_small_network_gains_nothing_from_context_past_its_halo(demo):
     model = read_model(demo / "synthetic.model")
-    slide, predictor = open_slide(demo / "test/synthetic-6.tif"), TorchPredictor(model, "cpu")
+    slide, predictor = open_slide(demo / "test/synthetic-6.tif"), partial(exact_logits, model)
 
     def probabilities(halo):
         logits = predictor(slide.read(Window(448, 256, 704, 512).grown(halo), 2))

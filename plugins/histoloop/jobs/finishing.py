@@ -14,6 +14,7 @@ from histoloop.models.card import ClassScore, ModelCard
 from histoloop.models.cpu import OpenVinoPredictor
 from histoloop.models.export import check_export
 from histoloop.models.file import Model, write_model
+from histoloop.models.gpu import CANVAS_STEP_PX
 from histoloop.slides.tissue import map_tissue
 from histoloop.training.example import Example
 
@@ -58,7 +59,7 @@ def _check_on_an_outline(model: Model, engine: Engine, example: Example) -> None
     point = [*example.truth.all_outlines, example.truth.region][0].representative_point()
     x, y = example.pixel_size.span(model.card.mpp)
     column, row = int(point.x / x), int(point.y / y)
-    window = Window(column, row, column, row).grown(128)
+    window = Window(column, row, column, row).grown(CANVAS_STEP_PX // 2)
     pixels = example.open().read(window, model.card.mpp)
     check_export(model, engine.predictor, pixels)
     # A model trained on a GPU will be run on processors too.

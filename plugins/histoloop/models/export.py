@@ -12,8 +12,8 @@ import torch
 from histoloop.core.arrays import Floats, Pixels
 from histoloop.models.card import ModelCard
 from histoloop.models.file import Model, write_model
-from histoloop.models.gpu import TorchPredictor
 from histoloop.models.runtime import Predictor
+from histoloop.models.weights import restore_network
 
 # Half precision moves the odd probability by a few hundredths; a wrong graph moves most by tenths.
 _MAX_MEAN_DIFFERENCE = 0.03
@@ -38,9 +38,16 @@ def save_network(path: Path, card: ModelCard, network: torch.nn.Module) -> None:
     write_model(path, card, graph.getvalue(), safetensors.torch.save(weights))
 
 
+def exact_logits(model: Model, pixels: Pixels) -> Floats:
+    """What the weights give in full precision, for checking a runtime."""
+    with torch.inference_mode():
+        logits: Floats = restore_network(model).eval()(torch.from_numpy(pixels)[None])[0].numpy()
+    return logits
+
+
 def check_export(model: Model, predictor: Predictor, pixels: Pixels) -> None:
     """Raise if a runtime and torch in full precision disagree on these pixels."""
-    expected = _softmax(TorchPredictor(model, "cpu")(pixels))
+    expected = _softmax(exact_logits(model, pixels))
     difference = np.abs(_softmax(predictor(pixels)) - expected).mean()
     if not difference <= _MAX_MEAN_DIFFERENCE:
         raise RuntimeError(f"The runtime differs from torch by {difference:.3f} on {model.path}.")

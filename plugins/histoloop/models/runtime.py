@@ -34,9 +34,9 @@ def resolve_device(device: Device) -> Literal["cpu", "cuda"]:
 
 def load_predictor(model: Model, *, device: Device, threads: int) -> Predictor:
     if resolve_device(device) == "cuda":
-        from histoloop.models.gpu import TorchPredictor
+        from histoloop.models.gpu import GpuPredictor
 
-        return TorchPredictor(model, "cuda")
+        return GpuPredictor(model)
     from histoloop.models.cpu import OpenVinoPredictor
 
     return OpenVinoPredictor(model, threads)

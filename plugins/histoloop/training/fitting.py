@@ -30,6 +30,8 @@ _LONGEST_UNSAVED_S, _LONGEST_UNSAVED_STEPS = 300, 1000
 _CHECK_PATCHES = 192
 # A few held-out slides cannot resolve less than this, and later weights have learned longer.
 _TIE = 0.015
+# More threads than this only queue for Python's lock.
+_MOST_READERS = 4
 _STAGE = "Training"
 
 log = logging.getLogger(__name__)
@@ -111,7 +113,7 @@ def fit(
         count = max(1, min(_CHECK_PATCHES // size, (budget.steps or _CHECK_PATCHES) // 8))
         checks = [held.batch(number, size, augment=False) for number in range(count)]
     keeper = _Keeper(Learner(network, card, recipe, device), card, output, checks)
-    readers = threads if device == "cuda" else 1 + threads // 8
+    readers = min(threads, _MOST_READERS) if device == "cuda" else 1 + threads // 8
     batches = prefetch(partial(patches.batch, size=size), itertools.count(), threads=readers)
     try:
         with closing(batches):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from histoloop.core.errors import InputError
 from histoloop.models.card import ModelCard
+from histoloop.models.gpu import Replay
 from histoloop.models.networks import Network
 from histoloop.training.loss import loss_terms, soft_dice
 from histoloop.training.patches import Batch
@@ -28,35 +29,46 @@ class Learner:
             _freeze_depthwise_filters(network.encoder)
         encoder = [weight for weight in network.encoder.parameters() if weight.requires_grad]
         decoder = [*network.decoder.parameters(), *network.last_layer.parameters()]
-        groups = [{"params": encoder}, {"params": decoder}]
-        self._optimiser = torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
+        # A recorded step reads its rates from tensors.
+        groups = [
+            {"params": part, "lr": torch.zeros((), device=device)} for part in (encoder, decoder)
+        ]
+        self._optimiser = torch.optim.AdamW(
+            groups, weight_decay=recipe.weight_decay, fused=True, capturable=device == "cuda"
+        )
+        self._descend = Replay(self._descend_once) if device == "cuda" else self._descend_once
 
     def step(self, batch: Batch, progress: float) -> None:
         recipe = self._recipe
         rate = recipe.rate_at(progress, recipe.learning_rate or _PEAK_RATES[self._card.network])
         encoder, decoder = self._optimiser.param_groups
-        encoder["lr"], decoder["lr"] = rate, rate * recipe.last_layer_gradient_multiplier
-        self.network.train()
-        self.network.encoder.train(recipe.batch_norm)
-
-        entropy, sums = self._terms(batch)
-        loss = entropy + 1 - soft_dice(sums)
-        if not loss.isfinite():
+        encoder["lr"].fill_(rate)
+        decoder["lr"].fill_(rate * recipe.last_layer_gradient_multiplier)
+        if not self._descend(*map(torch.from_numpy, batch)).isfinite():
             raise InputError(f"Training diverged at step {self.steps}. Lower --learning-rate.")
-        self._optimiser.zero_grad()
-        loss.backward()
-        self._optimiser.step()
         self.steps += 1
 
     def quality(self, batches: Sequence[Batch]) -> float:
         """Soft Dice, pooled over the batches and averaged over the classes."""
         self.network.eval()
         with torch.no_grad():
-            return float(soft_dice(torch.stack([self._terms(b)[1] for b in batches]).sum(0)))
+            parts = ([torch.from_numpy(part).to(self._device) for part in b] for b in batches)
+            return float(soft_dice(torch.stack([self._terms(*part)[1] for part in parts]).sum(0)))
 
-    def _terms(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        pixels, cover, weight, known = (torch.from_numpy(part).to(self._device) for part in batch)
-        with torch.autocast(self._device, torch.bfloat16, enabled=self._half):
+    def _descend_once(self, *batch: Tensor) -> Tensor:
+        self.network.train()
+        self.network.encoder.train(self._recipe.batch_norm)
+        entropy, sums = self._terms(*batch)
+        loss = entropy + 1 - soft_dice(sums)
+        self._optimiser.zero_grad()
+        loss.backward()
+        self._optimiser.step()
+        return loss.detach()
+
+    def _terms(
+        self, pixels: Tensor, cover: Tensor, weight: Tensor, known: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        with torch.autocast(self._device, torch.bfloat16, self._half, cache_enabled=False):
             logits = self.network(pixels)
         return loss_terms(self._card, logits.float().contiguous(), cover, weight, known)
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from histoloop.models.card import ModelCard
+from histoloop.models.card import Head, ModelCard
 
 _IMPOSSIBLE = -1e4
 
@@ -19,8 +19,8 @@ def loss_terms(
     sums = []
     for head, channels in card.head_channels():
         logs = logits[:, channels].log_softmax(1)
-        target = cover[:, list(head.classes)]
-        is_known = known[:, list(head.classes), None, None]
+        target = _of(head, cover)
+        is_known = _of(head, known)[..., None, None]
         # On a slide without a class's layer, what was left blank may be that class.
         unknown = logs[:, 1:].masked_fill(is_known, _IMPOSSIBLE)
         blank = torch.cat([logs[:, :1], unknown], 1).logsumexp(1)
@@ -35,6 +35,11 @@ def loss_terms(
         total = ((found + target) * weight[:, None]).sum((0, 2, 3))
         sums.append(torch.stack([2 * overlap, total], 1))
     return entropy / len(card.heads), torch.cat(sums)
+
+
+def _of(head: Head, by_class: Tensor) -> Tensor:
+    # Indexing with a list would copy it to the GPU, which a recorded step cannot do.
+    return torch.stack([by_class[:, index] for index in head.classes], 1)
 
 
 def soft_dice(sums: Tensor) -> Tensor:
