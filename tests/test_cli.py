@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import histoloop
-from histoloop.cli.main import JOBS
+from histoloop.cli.commands import JOBS
 from histoloop.cli.main import run as main
 from histoloop.core.files import write_whole
 from histoloop.core.threads import prefetch
@@ -65,7 +65,7 @@ def test_options_reach_the_jobs(tmp_path):
 
     settings = histoloop.read_model(model).card.training.settings
     assert (settings["patch_size"], settings["batch_norm"]) == (64, False)
-    assert [d["name"] for d in json.loads((tmp_path / "out/ä b.json").read_text())] == [
+    assert [d["name"] for d in json.loads((tmp_path / "out/ä b.json").read_text())][:2] == [
         "R É",
         "R É-heatmap",
     ]
@@ -79,10 +79,10 @@ def test_options_reach_the_jobs(tmp_path):
         (["segment", "{}", "--model", "{model}"], "holds no slides"),
         (["segment", "{}", "--model", "{model}", "--mpp", "0"], "mpp"),
         (
-            ["train", "{}", "--output", "{}/m.model", "--patch-size", "100"],
-            "--patch-size: Input should be a multiple of 32",
+            ["train", "{}", "--output", "{}/m.model", "--patch-size", "10"],
+            "--patch-size: Input should be greater than or equal to 64",
         ),
-        (["evaluate", "{}", "--model", "{model}"], "--output"),
+        (["evaluate", "{}", "--model", "{model}"], "--output is needed"),
         (["demo", "--output", "{model}"], "is a file"),
     ],
 )

@@ -1,6 +1,5 @@
 import json
 import zipfile
-
 from functools import partial
 
 import pytest

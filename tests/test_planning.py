@@ -9,23 +9,26 @@ from hypothesis import strategies as st
 
 from histoloop import Recipe, read_model
 from histoloop.core.grid import PixelSize
-from histoloop.core.truth import Truth
+from histoloop.core.truth import Lesson, Truth
 from histoloop.models.card import Head
 from histoloop.slides.opening import open_slide
 from histoloop.slides.pyramid_writer import write_pyramid
 from histoloop.training.example import Example
-from histoloop.training.loss import loss_terms
+from histoloop.training.loss import Targets, loss_terms
 from histoloop.training.patches import Patches
 from histoloop.training.planning import arrange_heads, choose_mpp, describe_classes
 from histoloop.training.reading import SlideCache
 from histoloop.training.split import hold_out
 from support import BLUE, GLASS, PINK, RED, disc, paint
 
-WHOLE = shapely.box(0, 0, 3000, 3000)
+WHOLE, NOWHERE = shapely.box(0, 0, 3000, 3000), shapely.Polygon()
 
 
-def example(name="a", *, mpp=1.0, patient=None, pixels=None, region=WHOLE, slide=None, **outlines):
-    truth = Truth(outlines, region, {})
+def example(
+    name="a", *, mpp=1.0, patient=None, pixels=None, region=WHOLE, slide=None, fixes=(), **outlines
+):
+    lessons = {n: Lesson(own, region, region, fixes, NOWHERE) for n, own in outlines.items()}
+    truth = Truth(outlines, region, lessons, {}, "whole slide", {})
     return Example(name, pixels or name, patient or name, PixelSize(mpp, mpp), truth, lambda: slide)
 
 
@@ -127,13 +130,13 @@ def batch(tmp_path_factory, colour_model):
 
 def test_targets_lie_exactly_on_the_turned_and_scaled_pixels(batch):
     means = batch.pixels.reshape(300, 24, 4, 24, 4, 3).mean(axis=(2, 4))
-    counts = batch.weight == 1
+    counts = batch.known[:, 0] == 1
 
     for cover, channel in ((batch.cover[:, 0], 2), (batch.cover[:, 1], 0)):
         seen = ((200 - means[..., channel]) / 160).clip(0, 1)
         assert cover[counts].sum() == pytest.approx(seen[counts & (seen > 0.04)].sum(), rel=0.03)
         assert np.abs(cover - seen)[counts].max() < 0.45
-    assert (means[..., 1] < 50).any() and not batch.weight[means[..., 1] < 50].any()
+    assert (means[..., 1] < 50).any() and not batch.known[:, 0][means[..., 1] < 50].any()
 
 
 def test_patches_are_balanced_over_classes_with_some_from_glass(batch):
@@ -149,10 +152,8 @@ def test_a_class_without_a_layer_is_not_taught_as_background(colour_model):
     says_blue = torch.tensor([0.0, 0, 20]).view(1, 3, 1, 1)
 
     def entropy(blue_is_known, weight=1.0):
-        known = torch.tensor([[True, blue_is_known]])
-        return loss_terms(
-            card, says_blue, torch.zeros(1, 2, 1, 1), torch.full((1, 1, 1), weight), known
-        )[0]
+        known = weight * torch.tensor([1.0, blue_is_known]).view(1, 2, 1, 1)
+        return loss_terms(card, says_blue, Targets(known * 0, known, known * 0))[0]
 
     assert entropy(True) == pytest.approx(20)
     assert entropy(False) == pytest.approx(0, abs=1e-6)

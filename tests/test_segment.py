@@ -226,26 +226,28 @@ def test_output_that_a_person_changed_is_never_replaced(slide, colour_model, cha
     edit_json(path := slide.with_suffix(".json"), change)
     edited = path.read_bytes()
 
-    with pytest.raises(SlidesFailed, match=r"a\.json holds a person's work"):
-        segment(slide, model=colour_model, min_area_um2=1)
+    for least in (1, 2):
+        segment(slide, model=colour_model, min_area_um2=least)
     assert path.read_bytes() == edited
+    assert sorted(file.name for file in slide.parent.glob("*.json")) == ["a.json", "a.run-2.json"]
 
 
 @pytest.mark.parametrize("text", ['{"name": "red", "elements": []}', "notes, not JSON"])
 def test_a_persons_file_is_never_replaced(slide, colour_model, text):
     slide.with_suffix(".json").write_text(text)
 
-    with pytest.raises(SlidesFailed, match="person's work"):
-        segment(slide, model=colour_model)
+    assert segment(slide, model=colour_model)[0].detail.endswith("a.run-2.json")
+    assert segment(slide, model=colour_model)[0].status == "already done"
     assert slide.with_suffix(".json").read_text() == text
 
 
 def test_work_saved_during_the_run_survives(slide, colour_model):
     path = slide.with_suffix(".json")
 
-    with reporting_to(lambda *_: write_layers(path, mine=[SPOT])), pytest.raises(SlidesFailed):
+    with reporting_to(lambda *_: write_layers(path, mine=[SPOT])):
         segment(slide, model=colour_model)
     assert list(found(path)) == ["mine"]
+    assert list(found(slide.with_name("a.run-2.json"))) == ["red", "blue"]
 
 
 def test_slides_with_one_stem_do_not_share_a_result(slide, colour_model):

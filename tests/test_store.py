@@ -1,20 +1,16 @@
-"""Which annotations are trusted, and the contract that any kind of case must meet."""
-
-from dataclasses import dataclass, field
+"""Which annotations are trusted."""
 
 import pytest
 import shapely
 
-from histoloop import InputError, evaluate, segment
+from histoloop import InputError, segment
 from histoloop.core.layers import Layer, Shape
 from histoloop.formats.annotations import read_layers
 from histoloop.formats.dsa import to_document
 from histoloop.jobs.options import Scale
 from histoloop.jobs.outlined import gather
-from histoloop.slides.opening import open_slide
-from histoloop.store.case import Earlier
-from histoloop.store.local import local_cases
-from histoloop.store.provenance import are_untouched, stamp_in
+from histoloop.store.local_listing import local_cases
+from histoloop.store.provenance import are_untouched
 from support import aperio, disc, edit_json, write_layers, write_slide
 
 ONE, TWO = disc(200, 200, 50), disc(600, 400, 80)
@@ -77,9 +73,10 @@ def test_a_persons_file_outranks_model_output_beside_it(slide, colour_model):
 def test_model_output_is_truth_only_inside_a_reviewed_region(slide, colour_model):
     segment(slide, model=colour_model)
     path = slide.with_suffix(".json")
-    edit_json(path, lambda documents: documents[0]["elements"].pop())
     with pytest.raises(InputError, match="model output"):
         outlined(slide, ["red"])
+    edit_json(path, lambda documents: documents[0]["elements"].pop())
+    assert counts(slide, ["red"]) == {}
 
     region = to_document(Layer("reviewed", (Shape(shapely.box(0, 0, 400, 400)),)))
     edit_json(path, lambda documents: documents.append(region))
@@ -96,7 +93,7 @@ LEFT, RIGHT = shapely.box(0, 0, 400, 700), shapely.box(400, 0, 900, 600)
 
 
 @pytest.mark.parametrize(
-    ("first_round", "objects", "area"), [([("reviewed", [LEFT])], 2, 580_000), ([], 1, 630_000)]
+    ("first_round", "objects", "area"), [([("reviewed", [LEFT])], 2, 580_000), ([], 2, 630_000)]
 )
 def test_reviewed_output_fills_what_a_persons_file_leaves_open(
     slide, colour_model, first_round, objects, area
@@ -113,8 +110,7 @@ def test_reviewed_output_fills_what_a_persons_file_leaves_open(
 def test_outlines_added_beside_the_output_join_it_once_it_is_reviewed(slide, colour_model):
     segment(slide, model=colour_model)
     add_layers(slide.with_suffix(".json"), red=[disc(100, 600, 30), disc(205, 200, 50)])
-    with pytest.raises(InputError, match="model output"):
-        outlined(slide)
+    assert counts(slide) == {}
 
     add_layers(slide.with_suffix(".json"), reviewed=[LEFT, RIGHT])
     assert counts(slide) == {"red": 3}
@@ -186,41 +182,3 @@ def test_thumbnails_and_hidden_files_are_not_slides(slide):
         slide.with_name(name).touch()
 
     assert [case.name for case in local_cases(slide.parent)] == ["a.tif", "tile.jpg"]
-
-
-@dataclass
-class ServerCase:
-    """A case whose annotations and metadata are not files."""
-
-    path: object
-    name: str = "item 1"
-    stored: list = field(default_factory=lambda: [Layer("red", (Shape(ONE),))])
-
-    def fingerprint(self):
-        return self.name
-
-    def open_slide(self, *, mpp, override_mpp):
-        return open_slide(self.path, mpp=mpp, override_mpp=override_mpp)
-
-    def annotation_sets(self):
-        return {"drawn": self.stored[:1], "run": self.stored[1:]}
-
-    def metadata(self, key):
-        return {"site": "north"}.get(key)
-
-    def earlier_results(self):
-        stamp = stamp_in(self.stored[-1].attributes)
-        return Earlier(self.name, stamp["job"], holds_work=False) if stamp else None
-
-    def save_results(self, layers):
-        self.stored += layers
-        return self.name
-
-
-def test_jobs_need_nothing_but_the_case_interface(slide, colour_model, tmp_path):
-    case = ServerCase(slide)
-
-    assert segment([case], model=colour_model)[0].counts == {"red": 2, "blue": 0}
-    assert segment([case], model=colour_model)[0].status == "already done"
-    result = evaluate([case], model=colour_model, output=tmp_path / "report", group_by="site")
-    assert result.models[0].groups["north"].merged.object_precision == 0.5

@@ -10,10 +10,13 @@ if TYPE_CHECKING:
     from histoloop.core.progress import reporting_to as reporting_to
     from histoloop.jobs.demo import demo as demo
     from histoloop.jobs.evaluate import evaluate as evaluate
+    from histoloop.jobs.rank import rank as rank
     from histoloop.jobs.segment import SlidesFailed as SlidesFailed
     from histoloop.jobs.segment import segment as segment
     from histoloop.jobs.train import train as train
     from histoloop.models.file import read_model as read_model
+    from histoloop.server.register import register as register
+    from histoloop.server.serve import serve as serve
     from histoloop.training.recipe import Recipe as Recipe
 
 # Loaded on first use, so that one job never pays for the imports of another.
@@ -23,9 +26,12 @@ _HOMES = {
     "SlidesFailed": "jobs.segment",
     "demo": "jobs.demo",
     "evaluate": "jobs.evaluate",
+    "rank": "jobs.rank",
     "read_model": "models.file",
+    "register": "server.register",
     "reporting_to": "core.progress",
     "segment": "jobs.segment",
+    "serve": "server.serve",
     "train": "jobs.train",
 }
 __all__ = ["__version__"]

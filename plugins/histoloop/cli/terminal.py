@@ -4,12 +4,12 @@ import logging
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from tqdm import tqdm
 
-from histoloop.core.progress import reporting_to
+from histoloop.cli.listening import listening
 
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
 _LOG_EVERY_S = 20
@@ -57,19 +57,11 @@ class _Messages(logging.Handler):
             tqdm.write(f"Warning: {self.format(record)}", file=sys.stderr)
         else:
             tqdm.write(record.getMessage())
+            sys.stdout.flush()
 
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    # Libraries log what our own errors say better. With a handler at the root, they stay quiet.
-    logging.getLogger().addHandler(logging.NullHandler())
-    logging.captureWarnings(True)
-    logger, handler, bar = logging.getLogger("histoloop"), _Messages(), _Bar()
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        with reporting_to(bar):
-            yield
-    finally:
-        bar.close()
-        logger.removeHandler(handler)
+    bar = _Bar()
+    with listening(_Messages(), bar), closing(bar):
+        yield

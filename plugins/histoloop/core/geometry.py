@@ -32,6 +32,11 @@ def as_area(geometry: Geometry) -> Geometry:
     return parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts)
 
 
+def overlaps(area: Geometry, other: Geometry) -> bool:
+    """Whether they share more than an edge. It is quicker if the first is prepared."""
+    return bool(area.intersects(other) and not area.touches(other))
+
+
 def enclosed(ring: Coordinates, holes: Sequence[Coordinates] = ()) -> Geometry:
     """The area inside a ring that may be unclosed, self-crossing or collapsed (then empty)."""
     if len(ring) < 3:

@@ -1,16 +1,21 @@
 """Annotations as plain values. Geometry is (x, y) in level-0 pixels."""
 
-import colorsys
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from shapely import Geometry
 
 from histoloop.core.arrays import Coordinates
+from histoloop.core.colours import Colour
 
-Colour: TypeAlias = tuple[int, int, int]
+# Layers and groups that are not classes.
+REVIEWED = "reviewed"
+SLIDE_REVIEWED = "slide reviewed"
+IGNORE = "ignore"
+DOUBTS = "doubtful places"
+HEATMAP_ENDING = "-heatmap"
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Layer:
     colour: Colour | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
     heatmap: Heatmap | None = None
+    description: str = ""
 
 
 def name_key(name: str) -> str:
@@ -50,8 +56,9 @@ def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def class_colour(index: int) -> Colour:
-    """A colour that shows on stained tissue. Golden-ratio steps keep any number of hues apart."""
-    hue = (0.36 + index * 0.618034) % 1
-    red, green, blue = colorsys.hsv_to_rgb(hue, 1, (0.85, 0.85, 0.85, 0.6, 0.6)[index % 5])
-    return round(red * 255), round(green * 255), round(blue * 255)
+def spellings(names: Iterable[str]) -> list[str]:
+    """The first spelling of each name."""
+    first: dict[str, str] = {}
+    for name in names:
+        first.setdefault(name_key(name), name)
+    return list(first.values())

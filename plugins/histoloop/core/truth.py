@@ -2,21 +2,48 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from shapely import Geometry
 
-from histoloop.core.layers import Colour
+from histoloop.core.colours import Colour
+
+Fate: TypeAlias = Literal["drawn", "corrected", "accepted", "deleted", "not used"]
+"""What became of an outline. The model's are accepted by a review, and not used without one."""
+
+Basis: TypeAlias = Literal["whole slide", "reviewed slide", "reviewed regions", "corrections only"]
+"""Where a slide's outlines count. `whole slide` is an assumption about outlines drawn by hand."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What training may learn of one class from one slide."""
+
+    outlines: tuple[Geometry, ...]
+    area: Geometry
+    """Where whatever is not outlined is not this class."""
+    assumed: Geometry
+    """The part of `area` that nobody has said to be finished."""
+    corrections: tuple[Geometry, ...]
+    """The outlines that a person changed, added to a model's, or deleted."""
+    spots: Geometry
+    """The part of `area` in and around the corrections."""
 
 
 @dataclass(frozen=True)
 class Truth:
     outlines: Mapping[str, tuple[Geometry, ...]]
-    """Areas by class. An empty class is known to be absent; a missing one is unknown."""
+    """For scoring. An empty class is known to be absent; a missing one is unknown."""
 
     region: Geometry
-    """Where the outlines are complete: the reviewed regions or the slide, less what is ignored."""
+    """Where `outlines` are complete: the reviewed regions or the slide, less what is ignored."""
+
+    lessons: Mapping[str, Lesson]
+    """For training. Single corrections teach too, though nothing can be scored on them."""
 
     colours: Mapping[str, Colour]
+    basis: Basis
+    fates: Mapping[Fate, int]
 
     @property
     def all_outlines(self) -> list[Geometry]:

@@ -6,8 +6,9 @@ from lxml import etree
 from shapely import Geometry
 
 from histoloop.core.arrays import Coordinates
+from histoloop.core.colours import Colour
 from histoloop.core.geometry import as_area, ellipse, enclosed, rectangle, stroke
-from histoloop.core.layers import Colour, Layer, Shape
+from histoloop.core.layers import Layer, Shape
 from histoloop.formats.coordinates import checked
 
 # The remaining types (0 freehand, 3 arrow, 4 ruler, 5 counter) follow from the vertex count.

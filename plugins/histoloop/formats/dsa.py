@@ -12,8 +12,9 @@ import shapely
 from shapely import Geometry, Polygon
 
 from histoloop.core.arrays import Coordinates
+from histoloop.core.colours import FIRST_COLOUR, Colour
 from histoloop.core.geometry import ellipse, enclosed, polygons_of, rectangle, stroke
-from histoloop.core.layers import Colour, Heatmap, Layer, Shape, class_colour
+from histoloop.core.layers import DOUBTS, Heatmap, Layer, Shape
 from histoloop.formats.coordinates import checked
 
 Document: TypeAlias = dict[str, Any]
@@ -54,8 +55,9 @@ def to_layer(document: Document) -> Layer:
         except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise ValueError(f"element {number} of layer {name!r} is malformed: {cause}") from error
-    attributes = document.get("attributes")
-    return Layer(name, tuple(shapes), colour, attributes if isinstance(attributes, dict) else {})
+    attributes = found if isinstance(found := document.get("attributes"), dict) else {}
+    description = str(document.get("description") or "")
+    return Layer(name, tuple(shapes), colour, attributes, description=description)
 
 
 def _geometry(element: Document) -> Geometry:
@@ -97,8 +99,8 @@ def _parse_colour(text: str) -> Colour | None:
 
 def to_document(layer: Layer) -> Document:
     """A document with one closed polyline per polygon, and the layer's heatmap."""
-    rgb = ",".join(map(str, layer.colour or class_colour(0)))
-    style = {"lineColor": f"rgb({rgb})", "fillColor": f"rgba({rgb},0.2)", "lineWidth": 2}
+    colour = layer.colour or FIRST_COLOUR
+    style = drawing_style(colour, filled=layer.name != DOUBTS)
     areas = [(shape, part) for shape in layer.shapes for part in polygons_of(shape.geometry)]
     elements = [
         {
@@ -115,8 +117,19 @@ def to_document(layer: Layer) -> Document:
         )
     ]
     if layer.heatmap:
-        elements.append(_heatmap_element(layer.heatmap, rgb))
-    return {"name": layer.name, "attributes": dict(layer.attributes), "elements": elements}
+        elements.append(_heatmap_element(layer.heatmap, ",".join(map(str, colour))))
+    return {
+        "name": layer.name,
+        "description": layer.description,
+        "display": {"visible": not layer.heatmap},
+        "attributes": dict(layer.attributes),
+        "elements": elements,
+    }
+
+
+def drawing_style(colour: Colour, *, filled: bool) -> Document:
+    rgb, opacity = ",".join(map(str, colour)), 0.2 if filled else 0
+    return {"lineColor": f"rgb({rgb})", "fillColor": f"rgba({rgb},{opacity})", "lineWidth": 2}
 
 
 def _rings(polygons: Sequence[Polygon]) -> list[list[list[tuple[float, float, int]]]]:

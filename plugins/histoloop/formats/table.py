@@ -62,13 +62,17 @@ def _cells(rows: Iterable[Iterable[object]]) -> list[list[str]]:
 def _values(
     path: Path, keys: list[str], rows: list[list[str]], column: int, slides: Sequence[str]
 ) -> dict[str, str]:
-    known = {name_key(form): slide for slide in slides for form in (Path(slide).stem, slide)}
+    known: dict[str, set[str]] = {}
+    for slide in slides:
+        for ending in _endings(slide):
+            for form in (ending, ending.removesuffix(Path(ending).suffix.casefold())):
+                known.setdefault(form, set()).add(slide)
 
-    def slide_in(cell: str) -> str | None:
-        return known.get(name_key(cell.replace("\\", "/").rpartition("/")[2]))
+    def slides_in(cell: str) -> set[str]:
+        return next((known[ending] for ending in _endings(cell) if ending in known), set())
 
     def fitness(index: int) -> tuple[int, bool]:
-        named = {slide_in(row[index]) for row in rows} - {None}
+        named = {slide for row in rows for slide in slides_in(row[index])}
         return len(named), any(word in keys[index] for word in _SLIDE_HEADINGS)
 
     names = max((index for index in range(len(keys)) if index != column), key=fitness)
@@ -76,7 +80,18 @@ def _values(
         raise InputError(f"No column of {path} names the slides ({quoted(slides, most=3)}).")
     values: dict[str, str] = {}
     for row in rows:
-        slide, value = slide_in(row[names]), row[column]
-        if slide and value and name_key(values.setdefault(slide, value)) != name_key(value):
-            raise InputError(f"{path} lists {slide} under both {values[slide]!r} and {value!r}.")
+        matches, value = slides_in(row[names]), row[column]
+        if len(matches) > 1:
+            raise InputError(f"In {path}, {row[names]!r} could be {quoted(sorted(matches))}.")
+        for slide in matches if value else ():
+            if name_key(values.setdefault(slide, value)) != name_key(value):
+                raise InputError(
+                    f"{path} lists {slide} under both {values[slide]!r} and {value!r}."
+                )
     return values
+
+
+def _endings(name: str) -> list[str]:
+    """A slide may be named with any number of its folders. The longest form comes first."""
+    parts = name_key(name).replace("\\", "/").split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from histoloop.core.grid import PixelSize, Window
-from histoloop.core.layers import Heatmap, Layer
+from histoloop.core.layers import HEATMAP_ENDING, Heatmap, Layer
 from histoloop.inference.tiles import Tile
 from histoloop.models.card import ModelCard
 
@@ -45,5 +45,5 @@ class Heatmaps:
             rows, columns = np.nonzero(means >= _FAINTEST)
             points = [xs[columns].round(1), ys[rows].round(1), means[rows, columns].round(3)]
             heatmap = Heatmap(np.column_stack(points), self._cell * self._span[0])
-            layers.append(Layer(f"{entry.name}-heatmap", colour=entry.colour, heatmap=heatmap))
+            layers.append(Layer(entry.name + HEATMAP_ENDING, colour=entry.colour, heatmap=heatmap))
         return layers

@@ -10,15 +10,16 @@ from histoloop.analysis.evaluation import Evaluation
 from histoloop.core.errors import InputError
 from histoloop.core.files import check_writable, write_whole
 from histoloop.formats.dsa import dump_documents, to_document
+from histoloop.jobs.asks import Ask
 from histoloop.jobs.evaluate import evaluate
-from histoloop.jobs.options import Location, job
+from histoloop.jobs.options import Location, WeightsFolder, job
 from histoloop.jobs.segment import segment
 from histoloop.jobs.train import train
 from histoloop.slides.pyramid_writer import write_pyramid
 from histoloop.slides.synthetic import MPP, draw_biopsy
 
 _SEEDS = {"train": range(1, 6), "test": range(6, 8)}
-_NOTICE = "Synthetic slides, drawn by `histoloop demo`. They show no real tissue."
+NOTICE = "Synthetic slides, drawn by `histoloop demo`. They show no real tissue."
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +27,9 @@ log = logging.getLogger(__name__)
 @job
 def demo(
     *,
-    output: Location = "demo",
-    steps: Annotated[int, Field(ge=1)] = 150,
-    weights: Location | None = None,
+    output: Annotated[Location, Ask(None, kind="folder")] = "demo",
+    steps: Annotated[int, Field(ge=1), Ask(None)] = 150,
+    weights: WeightsFolder = None,
     pretrained: bool = True,
 ) -> Evaluation:
     """Draw a few synthetic slides, train on them, segment two more and write a report.
@@ -44,8 +45,8 @@ def demo(
     check_writable(notice)
     if output.exists() and any(output.iterdir()) and not notice.exists():
         raise InputError(f"{output} already holds other files. Choose another --output.")
-    log.info(_NOTICE)
-    write_whole(notice, f"{_NOTICE}\n".encode())
+    log.info(NOTICE)
+    write_whole(notice, f"{NOTICE}\n".encode())
     for part, seeds in _SEEDS.items():
         for seed in seeds:
             write_synthetic(output / part / f"synthetic-{seed}.tif", seed)
@@ -58,6 +59,6 @@ def demo(
 def write_synthetic(path: Path, seed: int) -> None:
     """Write a drawn slide and its outlines. Those already there may be edited, and stay."""
     pixels, layers = draw_biopsy(seed)
-    write_pyramid(path, pixels, mpp=MPP, description=_NOTICE)
+    write_pyramid(path, pixels, mpp=MPP, description=NOTICE)
     if not (outlines := path.with_suffix(".json")).exists():
         write_whole(outlines, dump_documents([to_document(layer) for layer in layers]))

@@ -4,37 +4,43 @@ import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
-
-from pydantic import Field
 
 from histoloop.analysis.evaluation import Evaluation, ModelScores, SlideTallies, pool
 from histoloop.core.errors import InputError, quoted
-from histoloop.core.files import check_writable, write_whole
-from histoloop.core.layers import name_key
+from histoloop.core.layers import IGNORE, name_key, spellings
 from histoloop.inference.finds import Filters
 from histoloop.inference.flow import check_scale
+from histoloop.jobs.asks import Ask
 from histoloop.jobs.engines import start_engine
 from histoloop.jobs.options import (
+    IgnoreLabel,
+    LayerNames,
     Location,
+    MinArea,
+    MinConfidence,
+    ModelFile,
     Mpp,
     Names,
+    OverrideMpp,
     Scale,
-    Source,
+    Slides,
+    Table,
     Threads,
     cases_in,
     facts,
     job,
+    load_model,
     name_list,
 )
 from histoloop.jobs.outlined import OutlinedSlide, gather
 from histoloop.jobs.scoring import find_against_truth
-from histoloop.models.file import Model, read_model
+from histoloop.models.file import Model
 from histoloop.models.runtime import Device
-from histoloop.reports.evaluation_page import render_evaluation
 from histoloop.reports.gallery import Gallery
+from histoloop.reports.pages import render
 from histoloop.slides.tissue import map_tissue
+from histoloop.store.places import report_folder
 
 SCORES_FILE, PAGE_FILE = "scores.json", "report.html"
 _NO_GROUP = "(not given)"
@@ -44,22 +50,24 @@ log = logging.getLogger(__name__)
 
 @job
 def evaluate(
-    source: Source,
+    source: Slides,
     *,
-    model: Location,
-    output: Location,
-    compare: Location | None = None,
-    layers: Names = "",
-    names: Names = "",
-    table: Location | None = None,
+    model: ModelFile,
+    output: Annotated[
+        Location | None, Ask("Save in", "The default is the subfolder Reports.", False, "folder")
+    ] = None,
+    compare: Annotated[Location | None, Ask("Second model", kind="file")] = None,
+    layers: Annotated[Names, Ask("Classes", everyday=False, kind="names", alias="classes")] = "",
+    names: LayerNames = "",
+    table: Table = None,
     group_by: str | None = None,
-    mpp: Mpp | None = None,
-    override_mpp: bool = False,
-    ignore_label: Annotated[str, Field(pattern=r"\S")] = "ignore",
-    min_area_um2: Annotated[float, Field(ge=0)] | None = None,
-    min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None,
+    mpp: Mpp = None,
+    override_mpp: OverrideMpp = False,
+    ignore_label: IgnoreLabel = IGNORE,
+    min_area_um2: MinArea = None,
+    min_confidence: MinConfidence = None,
     device: Device = "auto",
-    threads: Threads | None = None,
+    threads: Threads = None,
 ) -> Evaluation:
     """Score a model against the outlines that people drew.
 
@@ -68,7 +76,7 @@ def evaluate(
     Args:
         source: A folder of slides with their annotation files, or one slide.
         model: A model file made by `train`.
-        output: The folder for the two files.
+        output: The folder for the two files. On a server, the default is the subfolder Reports.
         compare: A second model, to be shown beside the first.
         layers: The classes to score, separated by commas. The default is all of the model's.
         names: Names for nameless layers, in the order of the annotation files.
@@ -82,10 +90,9 @@ def evaluate(
         device: Where the network runs.
         threads: How many processor cores to use. The default is all.
     """
-    output, scale = Path(output), Scale(mpp, override_mpp)
-    for name in (SCORES_FILE, PAGE_FILE):
-        check_writable(output / name)
-    models = [read_model(path) for path in (model, compare) if path is not None]
+    scale = Scale(mpp, override_mpp)
+    folder = report_folder(output, source, "evaluation", SCORES_FILE, PAGE_FILE)
+    models = [load_model(path) for path in (model, compare) if path is not None]
     chosen = name_list(layers, "--layers")
     outlined = gather(
         cases_in(source),
@@ -94,6 +101,7 @@ def evaluate(
         ignore=ignore_label,
         scale=scale,
         need_every_layer=bool(chosen),
+        for_scoring=True,
     )
     groups = _groups(outlined.slides, group_by, table)
     for entry in outlined.slides:
@@ -110,16 +118,16 @@ def evaluate(
             findings = find_against_truth(slide, entry.truth, tissue, engine, filters)
             by_slide[entry.case.name] = findings.tallies
             gallery.consider(slide, findings)
+        entry.case.release()
 
     results = [
         _summarise(one, label, by_slide, outlined.slides, groups)
         for one, label, by_slide in zip(models, _labels(models), tallies, strict=True)
     ]
     evaluation = Evaluation(outlined.classes, group_by, results, outlined.left_out)
-    page = render_evaluation(evaluation, galleries)
-    write_whole(output / SCORES_FILE, json.dumps(asdict(evaluation), indent=1).encode())
-    write_whole(output / PAGE_FILE, page.encode(errors="replace"))
-    log.info("The report is %s.", output / PAGE_FILE)
+    page = render("evaluation.html", evaluation=evaluation, galleries=galleries)
+    folder.put(SCORES_FILE, json.dumps(asdict(evaluation), indent=1).encode())
+    log.info("The report is %s.", folder.put(PAGE_FILE, page.encode(errors="replace")))
     return evaluation
 
 
@@ -150,12 +158,11 @@ def _groups(
     values = facts([slide.case for slide in slides], key, table)
     if not values:
         raise InputError(f"No slide has a value for {key!r}. Give the values with --table.")
-    spellings: dict[str, str] = {}
-    groups: dict[str, list[str]] = {}
-    for slide in slides:
-        value = values.get(slide.case.name, _NO_GROUP)
-        groups.setdefault(spellings.setdefault(name_key(value), value), []).append(slide.case.name)
-    return dict(sorted(groups.items()))
+    own = {slide.case.name: values.get(slide.case.name, _NO_GROUP) for slide in slides}
+    return {
+        group: [slide for slide, value in own.items() if name_key(value) == name_key(group)]
+        for group in sorted(spellings(own.values()))
+    }
 
 
 def _labels(models: Sequence[Model]) -> list[str]:

@@ -1,7 +1,6 @@
 """The end of training: check the saved model, set its thresholds and put its scores in its card."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from histoloop.analysis.calibration import least_confidence
 from histoloop.analysis.evaluation import pool
@@ -10,7 +9,7 @@ from histoloop.core.grid import Window
 from histoloop.inference.finds import Filters
 from histoloop.inference.tiles import Engine
 from histoloop.jobs.scoring import find_against_truth
-from histoloop.models.card import ClassScore, ModelCard
+from histoloop.models.card import ClassScore, Comparison, ModelCard
 from histoloop.models.cpu import OpenVinoPredictor
 from histoloop.models.export import check_export
 from histoloop.models.file import Model, write_model
@@ -18,41 +17,53 @@ from histoloop.models.gpu import CANVAS_STEP_PX
 from histoloop.slides.tissue import map_tissue
 from histoloop.training.example import Example
 
-log = logging.getLogger(__name__)
-
 
 def finish(
-    model: Model, engine: Engine, examples: Sequence[Example], *, held_out: bool
+    model: Model,
+    engine: Engine,
+    examples: Sequence[Example],
+    *,
+    held_out: bool,
+    parent: tuple[str, Engine] | None,
+    outlined_shares: Mapping[str, float],
 ) -> ModelCard:
+    """A parent, with its name, is scored beside the model if the examples are new to both."""
+    assert model.card.training
     _check_on_an_outline(model, engine, examples[0])
-    findings = []
+    findings, earlier = [], []
     for example in examples:
         slide = example.open()
         tissue = map_tissue(slide, threads=engine.threads)
         findings.append(find_against_truth(slide, example.truth, tissue, engine, Filters()))
+        if parent and held_out:
+            earlier.append(find_against_truth(slide, example.truth, tissue, parent[1], Filters()))
     least = _thresholds(model.card, findings)
-    scores = pool([slide.confident(least).tallies for slide in findings]).classes
+    scores = _scores([slide.confident(least) for slide in findings])
 
-    scored_on = "held-out slides" if held_out else "training slides"
     classes = [
         c.model_copy(update={"min_confidence": least.get(c.name, 0.0)}) for c in model.card.classes
+    ]
+    slides = [
+        slide.model_copy(update={"outlined_share": outlined_shares.get(slide.name)})
+        for slide in model.card.training.slides
     ]
     card = model.card.model_copy(update={"classes": tuple(classes)}).with_training(
         {
             "finished": True,
-            "scored_on": scored_on,
-            "scores": {
-                n: ClassScore(dice=s.dice, object_f1=s.object_f1) for n, s in scores.items()
-            },
+            "slides": tuple(slides),
+            "scored_on": "held-out slides" if held_out else "training slides",
+            "scores": scores,
+            "comparison": parent
+            and Comparison.of(scores, parent[0], _scores(earlier), len(earlier)),
         }
     )
     write_model(model.path, card, model.graph, model.weights)
-    log.info("Saved %s. Scores on the %s:", model.path, scored_on)
-    for name, score in scores.items():
-        log.info("  %s: %s", name, score.summary())
-    if not held_out:
-        log.warning("No slide was held out, so expect lower scores on new slides.")
     return card
+
+
+def _scores(findings: Sequence[Findings]) -> dict[str, ClassScore]:
+    classes = pool([slide.tallies for slide in findings]).classes if findings else {}
+    return {name: ClassScore(dice=s.dice, object_f1=s.object_f1) for name, s in classes.items()}
 
 
 def _check_on_an_outline(model: Model, engine: Engine, example: Example) -> None:

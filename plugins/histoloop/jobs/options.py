@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, ParamSpec, TypeAlias, TypeVar
@@ -13,18 +13,46 @@ from histoloop.core.errors import InputError, quoted
 from histoloop.core.layers import name_key
 from histoloop.core.validation import option_error
 from histoloop.formats.table import read_column
+from histoloop.jobs.asks import Ask
+from histoloop.models.file import Model, read_model
 from histoloop.slides.slide import Slide
 from histoloop.store.case import Case
-from histoloop.store.local import local_cases
+from histoloop.store.places import Location as Location
+from histoloop.store.places import as_file, cases_at, is_address
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-Location: TypeAlias = Path | str
-Source: TypeAlias = Path | str | Sequence[Case]
+Source: TypeAlias = Location | Sequence[Case]
 Names: TypeAlias = str | Sequence[str]
-Mpp: TypeAlias = Annotated[float, Field(ge=0.01, le=1000)]
-Threads: TypeAlias = Annotated[int, Field(ge=1, le=1024)]
+
+Slides: TypeAlias = Annotated[
+    Source,
+    Ask("Slides", "A folder, with its subfolders.", kind="folder", alias="inputFolder", near=".."),
+]
+ModelFile: TypeAlias = Annotated[
+    Location,
+    Ask(
+        "Model", "A model made by TrainNetwork.", kind="file", alias="inputModelFile", near="../.."
+    ),
+]
+LayerNames: TypeAlias = Annotated[Names, Ask(None, kind="names")]
+Table: TypeAlias = Annotated[Location | None, Ask("Table of slides", None, False, "file")]
+Mpp: TypeAlias = Annotated[
+    Annotated[float, Field(ge=0.01, le=1000)] | None, Ask("Pixel size", everyday=False)
+]
+OverrideMpp: TypeAlias = Annotated[bool, Ask("Force the pixel size", everyday=False)]
+IgnoreLabel: TypeAlias = Annotated[
+    str, Field(pattern=r"\S"), Ask("Layer to ignore", everyday=False)
+]
+MinArea: TypeAlias = Annotated[
+    Annotated[float, Field(ge=0)] | None, Ask("Smallest area, µm²", everyday=False)
+]
+MinConfidence: TypeAlias = Annotated[
+    Annotated[float, Field(ge=0, le=1)] | None, Ask("Lowest confidence", everyday=False)
+]
+WeightsFolder: TypeAlias = Annotated[Location | None, Ask(None, None, False, "folder")]
+Threads: TypeAlias = Annotated[int, Field(ge=1, le=1024)] | None
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +76,16 @@ def job(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 
 def cases_in(source: Source, results: Location | None = None) -> Sequence[Case]:
     if isinstance(source, Path | str):
-        return local_cases(Path(source), None if results is None else Path(results))
+        return cases_at(source, results)
     if not source:
         raise InputError("The list of slides is empty.")
     return source
+
+
+def load_model(location: Location) -> Model:
+    with as_file(location) as path:
+        model = read_model(path)
+    return replace(model, path=Path(model.name)) if is_address(location) else model
 
 
 def name_list(names: Names, option: str) -> list[str]:
@@ -86,5 +120,7 @@ class Scale:
 def facts(cases: Sequence[Case], key: str, table: Location | None) -> dict[str, str]:
     """Each case's value for a key, from the table or else from the store. Some may have none."""
     stored = {case.name: value for case in cases if (value := case.metadata(key))}
-    listed = read_column(Path(table), key, [case.name for case in cases]) if table else {}
-    return stored | listed
+    if not table:
+        return stored
+    with as_file(table) as path:
+        return stored | read_column(path, key, [case.name for case in cases])

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.grid import PixelSize
-from histoloop.core.layers import name_key
+from histoloop.core.layers import DOUBTS, REVIEWED, SLIDE_REVIEWED, name_key, spellings
 from histoloop.core.progress import report
 from histoloop.core.truth import Truth
 from histoloop.jobs.options import Scale
 from histoloop.store.case import Case
-from histoloop.store.drawing import REVIEWED, read_drawing, with_names
-from histoloop.store.trust import Annotations
+from histoloop.store.drawing import read_drawing, with_names
+from histoloop.store.local import LocalCase
+from histoloop.store.trust import HOW_TO_REVIEW, Annotations
 
 log = logging.getLogger(__name__)
 
@@ -39,37 +40,48 @@ def gather(
     ignore: str,
     scale: Scale,
     need_every_layer: bool = True,
+    for_scoring: bool = False,
 ) -> Outlined:
-    """Read what is trusted on each slide. Without `layers`, every layer with areas is a class."""
-    if special := [name for name in layers if name_key(name) in (REVIEWED, name_key(ignore))]:
-        raise InputError(f"The layer {quoted(special)} marks regions, and cannot be a class.")
-    annotations = [_annotations(case, names, ignore) for case in cases]
-    classes = list(layers) or _spellings([n for slide in annotations for n in slide.class_names()])
-    reasons = [slide.why_unusable(classes) for slide in annotations]
+    """Read what is trusted on each slide. Without `layers`, all that people drew is a class."""
+    special = (REVIEWED, SLIDE_REVIEWED, DOUBTS, name_key(ignore))
+    if marks := [name for name in layers if name_key(name) in special]:
+        raise InputError(f"The layer {quoted(marks)} marks regions, and cannot be a class.")
+    annotations = []
+    for done, case in enumerate(cases, 1):
+        annotations.append(_annotations(case, names, ignore))
+        report("Reading annotations", done / len(cases))
+    classes = list(layers) or spellings(n for slide in annotations for n in slide.class_names())
     if layers:
         _check_layers_exist(classes, annotations, every=need_every_layer)
 
     slides, left_out = [], {}
-    for done, (case, found, reason) in enumerate(zip(cases, annotations, reasons, strict=True), 1):
-        if not reason:
+    for done, (case, found) in enumerate(zip(cases, annotations, strict=True), 1):
+        claims = found.claims(classes)
+        if not (reason := claims.why_unusable()):
             slide = scale.open(case)
             scale.warn_if_unused(slide)
-            truth = found.truth(classes, slide.extent())
-            if truth.region.area:
+            truth = claims.truth(slide.extent())
+            if truth.region.area or (truth.lessons and not for_scoring):
                 slides.append(OutlinedSlide(case, slide.pixel_size, truth))
             else:
-                reason = f"its {REVIEWED!r} and {ignore!r} layers leave no area to use"
+                reason = _why_no_area(truth, ignore)
         if reason:
             left_out[case.name] = reason
         report("Checking slides", done / len(cases))
     if not slides:
-        name, reason = next(iter(left_out.items()))
-        raise InputError(
-            f"No slide has usable outlines. {name}: {reason}. Annotations are read from the "
-            ".xml or .json file that has the slide's name and lies beside it."
-        )
+        # The longest reason is the one that says what to do.
+        name, reason = max(left_out.items(), key=lambda entry: len(entry[1]))
+        where = " Annotations are read from the .xml or .json file beside each slide, of its name."
+        hint = where * isinstance(cases[0], LocalCase)
+        raise InputError(f"No slide has usable outlines. {name}: {reason}.{hint}")
     _tell_gaps(classes, slides, left_out)
     return Outlined(classes, slides, left_out)
+
+
+def _why_no_area(truth: Truth, ignore: str) -> str:
+    if truth.lessons:
+        return f"it has corrections, but they alone cannot be scored; {HOW_TO_REVIEW}"
+    return f"its {REVIEWED!r} and {ignore!r} layers leave no area to use; {HOW_TO_REVIEW}"
 
 
 def _annotations(case: Case, names: Sequence[str], ignore: str) -> Annotations:
@@ -80,20 +92,12 @@ def _annotations(case: Case, names: Sequence[str], ignore: str) -> Annotations:
     return Annotations(case.name, drawings)
 
 
-def _spellings(names: Sequence[str]) -> list[str]:
-    """The first spelling of each name."""
-    first: dict[str, str] = {}
-    for name in names:
-        first.setdefault(name_key(name), name)
-    return list(first.values())
-
-
 def _check_layers_exist(
     classes: Sequence[str], annotations: Sequence[Annotations], *, every: bool
 ) -> None:
     layers = [layer for slide in annotations for layer in slide.layers]
     groups = {shape.group for layer in layers for shape in layer.shapes} - {""}
-    present = _spellings([layer.name for layer in layers] + sorted(groups))
+    present = spellings([layer.name for layer in layers] + sorted(groups))
     missing = [name for name in classes if name_key(name) not in set(map(name_key, present))]
     if present and missing and (every or len(missing) == len(classes)):
         hint = " Nameless layers need --names." if "" in present else ""
@@ -110,7 +114,8 @@ def _tell_gaps(
         names = [name for name, why in left_out.items() if why == reason]
         log.warning("Left out %s: %s.", quoted(names), reason)
     for name in classes:
-        if lacking := [slide.case.name for slide in slides if name not in slide.truth.outlines]:
+        scored = [slide for slide in slides if slide.truth.outlines]
+        if lacking := [slide.case.name for slide in scored if name not in slide.truth.outlines]:
             log.warning(
                 "%r is unknown on %s: no trusted layer outlines it. An empty layer says 'none'.",
                 name,

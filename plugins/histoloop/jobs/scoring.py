@@ -1,5 +1,7 @@
 """Scoring a model on one slide, through the same flow that `segment` runs."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from histoloop.analysis.findings import Findings
@@ -25,7 +27,10 @@ def find_against_truth(
 ) -> Findings:
     """Segment the part of a slide that has a truth, counting probabilities on the way."""
     keys = [name_key(name) for name in engine.card.class_names]
-    indices = {name: keys.index(name_key(name)) for name in truth.outlines}
+    indices = {
+        name: keys.index(name_key(name)) for name in truth.outlines if name_key(name) in keys
+    }
+    truth = replace(truth, outlines={name: truth.outlines[name] for name in indices})
     span, region = slide.pixel_size.span(engine.sample_um), Stencil([truth.region])
     counters = {name: RocCounter(areas, region, span) for name, areas in truth.outlines.items()}
     merged = RocCounter(truth.all_outlines, region, span)

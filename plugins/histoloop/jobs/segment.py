@@ -9,19 +9,33 @@ from pydantic import Field
 from histoloop.core.errors import InputError
 from histoloop.core.grid import Window
 from histoloop.core.layers import Layer
+from histoloop.inference.doubts import Doubts
 from histoloop.inference.finds import Filters
 from histoloop.inference.flow import check_scale, find_layers
 from histoloop.inference.heatmaps import Heatmaps
 from histoloop.inference.tiles import Engine
+from histoloop.jobs.asks import Ask
 from histoloop.jobs.engines import start_engine
-from histoloop.jobs.options import Location, Mpp, Scale, Source, Threads, cases_in, job
+from histoloop.jobs.options import (
+    Location,
+    MinArea,
+    MinConfidence,
+    ModelFile,
+    Mpp,
+    OverrideMpp,
+    Scale,
+    Source,
+    Threads,
+    cases_in,
+    job,
+    load_model,
+)
 from histoloop.models.card import ALIGNMENT_PX
-from histoloop.models.file import Model, read_model
 from histoloop.models.runtime import Device
 from histoloop.slides.slide import Slide
 from histoloop.slides.tissue import map_tissue, without_skipping
 from histoloop.store.case import Case
-from histoloop.store.provenance import digest, stamped
+from histoloop.store.provenance import Run, stamped
 
 log = logging.getLogger(__name__)
 
@@ -55,39 +69,56 @@ class _Settings:
     filters: Filters
     region: tuple[float, float, float, float] | None
     heatmaps: bool
+    doubtful_places: int
     skip_glass: bool
 
 
 @job
 def segment(
-    source: Source,
+    source: Annotated[
+        Source,
+        Ask(
+            "Slide",
+            "Use the second button to choose a whole folder.",
+            True,
+            "slide",
+            "inputImageFile",
+        ),
+    ],
     *,
-    model: Location,
-    output: Location | None = None,
-    region: tuple[float, float, float, float] | None = None,
-    heatmaps: bool = False,
-    mpp: Mpp | None = None,
-    override_mpp: bool = False,
-    min_area_um2: Annotated[float, Field(ge=0)] | None = None,
-    min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None,
-    simplify_um: Annotated[float, Field(ge=0)] | None = None,
+    model: ModelFile,
+    output: Annotated[Location | None, Ask(None, kind="folder")] = None,
+    region: Annotated[
+        tuple[float, float, float, float] | None,
+        Ask("Region", "Draw a box, or leave this as it is for the whole slide.", kind="region"),
+    ] = None,
+    heatmaps: Annotated[bool, Ask("Heatmaps", everyday=False, alias="save_heatmap")] = False,
+    doubtful_places: Annotated[int, Field(ge=0, le=1000)] = 10,
+    mpp: Mpp = None,
+    override_mpp: OverrideMpp = False,
+    min_area_um2: MinArea = None,
+    min_confidence: MinConfidence = None,
+    simplify_um: Annotated[
+        Annotated[float, Field(ge=0)] | None, Ask("Smoothing, µm", everyday=False)
+    ] = None,
     skip_glass: bool = True,
     tile_size: Annotated[int, Field(ge=64, le=4096, multiple_of=ALIGNMENT_PX)] | None = None,
     device: Device = "auto",
-    threads: Threads | None = None,
+    threads: Threads = None,
 ) -> list[Outcome]:
     """Outline a model's classes on a slide, or on every slide in a folder.
 
-    Each slide gets `<stem>.json`, with one DSA annotation document per class. A file that holds
-    a person's work is never replaced. Slides that are already done are skipped, and one bad
-    slide does not stop the others.
+    Each class becomes a layer: on the slide if that is on a server, and else in `<stem>.json`.
+    What a person has changed or reviewed is never replaced. Slides that are already done are
+    skipped, and one bad slide does not stop the others.
 
     Args:
         source: A slide, or a folder of slides.
         model: A model file made by `train`.
-        output: The folder for the results. By default they go beside the slides.
+        output: The folder for the results of local slides. By default they go beside them.
         region: Only this box: left, top, width and height in the slide's pixels.
         heatmaps: Also write each class's probability as a layer `<class>-heatmap`.
+        doubtful_places: How many boxes to put where the model was least sure.
         mpp: The pixel size in µm, for slides that do not state one.
         override_mpp: Use --mpp even for slides that state a pixel size.
         min_area_um2: Drop smaller outlines. The default is the model's, for each class.
@@ -106,14 +137,19 @@ def segment(
             "--region takes left, top, width and height; the last two must be positive."
         )
     filters = Filters(min_area_um2, min_confidence, simplify_um)
-    settings = _Settings(Scale(mpp, override_mpp), filters, region, heatmaps, skip_glass)
-    loaded = read_model(model)
+    settings = _Settings(
+        Scale(mpp, override_mpp), filters, region, heatmaps, doubtful_places, skip_glass
+    )
+    loaded = load_model(model)
     cases = cases_in(source, output)
     engine = start_engine(loaded, device=device, threads=threads, tile_size=tile_size)
 
+    run = Run(loaded.sha256, loaded.name, asdict(settings))
+    log.info("Run %s, with %s.", run.id, loaded.name)
+
     outcomes = []
     for number, case in enumerate(cases, 1):
-        outcome = _attempt(case, loaded, engine, settings)
+        outcome = _attempt(case, run, engine, settings)
         found = ", ".join(f"{count} {name}" for name, count in outcome.counts.items())
         log.info("[%d/%d] %s: %s", number, len(cases), case.name, found or outcome.status)
         outcomes.append(outcome)
@@ -122,50 +158,41 @@ def segment(
     return outcomes
 
 
-def _attempt(case: Case, model: Model, engine: Engine, settings: _Settings) -> Outcome:
+def _attempt(case: Case, run: Run, engine: Engine, settings: _Settings) -> Outcome:
     try:
-        key = digest([model.sha256, case.fingerprint(), asdict(settings)])
-        earlier = case.earlier_results()
-        if earlier and earlier.job == key:
-            return Outcome(case.name, "already done", earlier.place)
-        if earlier and earlier.holds_work:
-            raise InputError(
-                f"{earlier.place} holds a person's work, which is never replaced. "
-                "Choose another --output."
-            )
+        key = run.key(case.fingerprint())
+        if place := case.finished(key):
+            return Outcome(case.name, "already done", place)
         slide = settings.scale.open(case)
         settings.scale.warn_if_unused(slide)
-        check_scale(slide.name, slide.pixel_size, model.card.mpp)
-        layers = _segment_slide(slide, engine, settings)
-        place = case.save_results(
-            stamped(
-                layers,
-                model=model.sha256,
-                model_name=model.name,
-                job=key,
-                settings=asdict(settings),
-            )
-        )
+        check_scale(slide.name, slide.pixel_size, engine.card.mpp)
+        area = _area(slide, settings.region)
+        layers = _segment_slide(slide, area, engine, settings)
+        place = case.save_results(stamped(layers, run, job=key, area=area))
     except InputError as error:
         return Outcome(case.name, "failed", str(error))
     except Exception as error:
         # Not the user's to fix, so the traceback is kept; the other slides still get their turn.
         log.exception("%s failed unexpectedly.", case.name)
         return Outcome(case.name, "failed", f"{case.name}: {error!r}")
-    counts = {layer.name: len(layer.shapes) for layer in layers if not layer.heatmap}
+    finally:
+        case.release()
+    counts = {layer.name: len(layer.shapes) for layer in layers[: len(engine.card.classes)]}
     return Outcome(case.name, "segmented", place, counts)
 
 
-def _segment_slide(slide: Slide, engine: Engine, settings: _Settings) -> list[Layer]:
-    area = _area(slide, settings.region)
+def _segment_slide(slide: Slide, area: Window, engine: Engine, settings: _Settings) -> list[Layer]:
+    """The classes' layers come first."""
     tissue = map_tissue(slide, threads=engine.threads)
     if not settings.skip_glass:
         tissue = without_skipping(tissue)
-    if not settings.heatmaps:
-        return find_layers(slide, engine, tissue, area, settings.filters)
-    heatmaps = Heatmaps(engine.card, slide.pixel_size, area)
-    layers = find_layers(slide, engine, tissue, area, settings.filters, [heatmaps.add])
-    return layers + heatmaps.layers()
+    extras: list[Heatmaps | Doubts] = []
+    if settings.heatmaps:
+        extras.append(Heatmaps(engine.card, slide.pixel_size, area))
+    if settings.doubtful_places:
+        extras.append(Doubts(engine.card, slide.pixel_size, area, settings.doubtful_places))
+    layers = find_layers(slide, engine, tissue, area, settings.filters, [e.add for e in extras])
+    return layers + [layer for extra in extras for layer in extra.layers()]
 
 
 def _area(slide: Slide, region: tuple[float, float, float, float] | None) -> Window:

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
@@ -12,28 +13,38 @@ from typing import Annotated
 from pydantic import Field
 
 from histoloop.core.errors import InputError, quoted
-from histoloop.core.layers import name_key
+from histoloop.core.layers import IGNORE, name_key
 from histoloop.core.threads import core_count
 from histoloop.core.version import VERSION
 from histoloop.inference.flow import check_scale
+from histoloop.jobs.asks import Ask
 from histoloop.jobs.engines import start_engine
+from histoloop.jobs.model_output import ModelTarget
 from histoloop.jobs.options import (
+    IgnoreLabel,
+    LayerNames,
     Location,
     Mpp,
     Names,
+    OverrideMpp,
     Scale,
-    Source,
+    Slides,
+    Table,
     Threads,
+    WeightsFolder,
     cases_in,
     facts,
     job,
+    load_model,
     name_list,
 )
 from histoloop.jobs.outlined import Outlined, gather
 from histoloop.models.card import ModelCard, NetworkName, Training
-from histoloop.models.file import Model, check_model_output, read_model
+from histoloop.models.file import Model, read_model
 from histoloop.models.runtime import Device, resolve_device
 from histoloop.slides.tissue import map_tissue
+from histoloop.store.places import is_address
+from histoloop.store.trust import HOW_TO_REVIEW
 from histoloop.training.example import Example
 from histoloop.training.planning import plan_model
 from histoloop.training.recipe import Recipe
@@ -49,40 +60,74 @@ log = logging.getLogger(__name__)
 
 @job
 def train(
-    source: Source,
+    source: Slides,
     *,
-    output: Location,
-    layers: Names = "",
-    names: Names = "",
-    minutes: Annotated[float, Field(gt=0)] | None = None,
+    output: Annotated[
+        Location | None,
+        Ask(
+            "Save in",
+            "The default is the subfolder Models.",
+            False,
+            "folder",
+            "output_model_folder",
+        ),
+    ] = None,
+    layers: Annotated[
+        Names,
+        Ask(
+            "Structures to learn",
+            "Names of layers or groups, with commas between. Leave this empty to learn all.",
+            kind="names",
+            alias="classes",
+        ),
+    ] = "",
+    names: LayerNames = "",
+    minutes: Annotated[
+        Annotated[float, Field(gt=0)] | None,
+        Ask("Minutes to train", "You can cancel sooner and keep the best so far.", shown="10"),
+    ] = None,
     steps: Annotated[int, Field(ge=1)] | None = None,
-    start_from: Location | None = None,
+    start_from: Annotated[
+        Location | None,
+        Ask(
+            "Earlier model",
+            "If you have one, training goes on from it, and the report compares the two.",
+            kind="file",
+            alias="inputModelFile",
+            near="..",
+        ),
+    ] = None,
+    afresh: Annotated[bool, Ask("Start afresh", everyday=False)] = False,
+    model_name: Annotated[str, Ask("Model name", everyday=False, alias="output_model")] = "",
     network: NetworkName | None = None,
-    table: Location | None = None,
+    table: Table = None,
     patient_key: str = "patient",
-    mpp: Mpp | None = None,
-    override_mpp: bool = False,
-    ignore_label: Annotated[str, Field(pattern=r"\S")] = "ignore",
-    weights: Location | None = None,
+    mpp: Mpp = None,
+    override_mpp: OverrideMpp = False,
+    ignore_label: IgnoreLabel = IGNORE,
+    weights: WeightsFolder = None,
     pretrained: bool = True,
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0,
     device: Device = "auto",
-    threads: Threads | None = None,
+    threads: Threads = None,
     recipe: Recipe = _DEFAULT_RECIPE,
 ) -> ModelCard:
     """Learn to find the structures that are outlined on some slides.
 
-    Some slides are held out, to choose the best weights and to score them. The model file is
-    saved whenever it improves, so an interrupted run leaves its best model.
+    Some slides are held out, to choose the best weights and to score them. The model is saved
+    whenever it improves, so a stopped run leaves its best. A report beside it says what was used.
 
     Args:
         source: A folder of slides with their annotation files, or one slide.
-        output: The model file to write.
-        layers: The layers to learn, separated by commas. The default is all that hold areas.
+        output: The model file to write, or a folder on a server. For slides on a server, the
+            default is their subfolder Models.
+        layers: The layers or groups to learn, separated by commas. The default is all.
         names: Names for nameless layers, in the order of the annotation files.
         minutes: The time for the whole job. The default is 10, unless --steps is given.
         steps: The number of training steps. On a processor, steps and seed fix the model.
-        start_from: An earlier model to continue from. Its classes may differ.
+        start_from: An earlier model to continue from and to compare with. Its classes may differ.
+        afresh: Only compare with the earlier model, and do not continue from it.
+        model_name: On a server, the model's name before its number. The default is its first class.
         network: `small` (the default) suits any computer; `large` and `deeplab` need a GPU.
         table: A CSV file or workbook that gives each slide's patient.
         patient_key: The table's column, or the metadata key, that names the patient.
@@ -96,27 +141,37 @@ def train(
         threads: How many processor cores to use. The default is all.
     """
     started = time.monotonic()
-    output, scale = Path(output), Scale(mpp, override_mpp)
-    check_model_output(output)
-    parent = _read_parent(start_from, output, network)
-    earlier = parent.card if parent else None
+    scale, target = Scale(mpp, override_mpp), ModelTarget(output, source)
+    rival = _read_parent(start_from, target.path)
+    parent = None if afresh else rival
+    if parent and network not in (None, parent.card.network):
+        raise InputError(
+            f"{parent.path} has the {parent.card.network} network, so --network cannot be "
+            f"{network} without --afresh."
+        )
+    chosen = name_list(layers, "--layers")
     outlined = gather(
         cases_in(source),
-        layers=name_list(layers, "--layers"),
+        layers=chosen,
         names=name_list(names, "--names"),
         ignore=ignore_label,
         scale=scale,
     )
     examples = _examples(outlined, scale, patient_key, table)
-    training, held_out = hold_out(examples, outlined.classes, recipe.held_out, seed, earlier)
+    classes = _learnable(outlined.classes, examples, every=bool(chosen))
+    earlier = parent.card if parent else None
+    training, held_out = hold_out(
+        examples, classes, recipe.held_out, seed, rival.card if rival else None
+    )
     record = Training(
         histoloop=VERSION,
         start=parent.sha256 if parent else "imagenet" if pretrained else "random",
         seed=seed,
         settings={"minutes": minutes, "steps": steps, **asdict(recipe)},
         slides=slide_records(training, held_out, earlier),
+        left_out=outlined.left_out,
     )
-    card = plan_model(training, outlined.classes, network, recipe.working_mpp, earlier, record)
+    card = plan_model(training, classes, network, recipe.working_mpp, earlier, record)
     for example in examples:
         check_scale(example.name, example.pixel_size, card.mpp)
     log.info(
@@ -125,42 +180,57 @@ def train(
     )
 
     device, threads = resolve_device(device), threads or core_count()
-    scored = held_out or training[:3]
+    scored = held_out or [example for example in training if example.truth.region.area][:3]
     deadline = None
     if minutes or not steps:
-        deadline = _deadline(started, 60 * (minutes or DEFAULT_MINUTES), scored, card, threads)
+        runs = scored * (2 if rival and held_out else 1)
+        deadline = _deadline(started, 60 * (minutes or DEFAULT_MINUTES), runs, card, threads)
 
     # torch takes seconds to load, so it waits until the input is known to be good.
     from histoloop.jobs.finishing import finish
     from histoloop.training.fitting import Budget, first_network, fit
 
-    fit(
-        first_network(card, recipe, parent=parent, weights=Path(weights) if weights else None),
-        card,
-        recipe,
-        training=training,
-        held_out=held_out,
-        budget=Budget(steps, deadline),
-        device=device,
-        threads=threads,
-        output=output,
-    )
-    model = read_model(output)
-    engine = start_engine(model, device=device, threads=threads)
-    return finish(model, engine, scored, held_out=bool(held_out))
+    start = partial(start_engine, device=device, threads=threads)
+    with target.open(model_name.strip() or classes[0]) as saved:
+        try:
+            shares = fit(
+                first_network(
+                    card, recipe, parent=parent, weights=Path(weights) if weights else None
+                ),
+                card,
+                recipe,
+                training=training,
+                held_out=held_out,
+                budget=Budget(steps, deadline),
+                device=device,
+                threads=threads,
+                output=saved.path,
+                on_save=saved.publish_so_far,
+            )
+            model = read_model(saved.path)
+            card = finish(
+                model,
+                start(model),
+                scored,
+                held_out=bool(held_out),
+                parent=(rival.name, start(rival)) if rival else None,
+                outlined_shares=shares,
+            )
+        except KeyboardInterrupt:
+            if saved.place:
+                log.warning("Training was stopped. The best model so far is %s.", saved.place)
+            raise
+        saved.deliver(card)
+    return card
 
 
-def _read_parent(path: Location | None, output: Path, network: NetworkName | None) -> Model | None:
-    if path is None:
+def _read_parent(location: Location | None, output: Path | None) -> Model | None:
+    if location is None:
         return None
-    parent = read_model(path)
-    if output.exists() and output.samefile(parent.path):
+    parent = load_model(location)
+    if output and output.exists() and not is_address(location) and output.samefile(location):
         raise InputError(
-            f"Training would overwrite {path}, which it starts from. Choose another --output."
-        )
-    if network not in (None, parent.card.network):
-        raise InputError(
-            f"{path} has the {parent.card.network} network, so --network cannot be {network}."
+            f"Training would overwrite {location}, which it starts from. Choose another --output."
         )
     return parent
 
@@ -170,8 +240,9 @@ def _examples(outlined: Outlined, scale: Scale, key: str, table: Location | None
     patients = facts(cases, key, table)
     # An unlisted slide could put one patient on both sides of the split.
     if (table or patients) and (unlisted := [c.name for c in cases if c.name not in patients]):
-        raise InputError(f"{table or 'The metadata'} gives no {key!r} for {quoted(unlisted)}.")
-    examples = [
+        listing = "The table" if table else "The metadata"
+        raise InputError(f"{listing} gives no {key!r} for {quoted(unlisted)}.")
+    return [
         Example(
             slide.case.name,
             slide.case.fingerprint(),
@@ -182,12 +253,24 @@ def _examples(outlined: Outlined, scale: Scale, key: str, table: Location | None
         )
         for slide in outlined.slides
     ]
-    if empty := [n for n in outlined.classes if not any(e.objects.get(n) for e in examples)]:
+
+
+def _learnable(classes: Sequence[str], examples: Sequence[Example], *, every: bool) -> list[str]:
+    """The classes that have outlines and background to learn from."""
+    taught = [name for name in classes if any(e.objects.get(name) for e in examples)]
+    complete = [name for name in taught if any(name in e.truth.outlines for e in examples)]
+    if not any(example.truth.region.area for example in examples) or taught != complete:
         raise InputError(
-            f"The layer {quoted(empty)} has no outlined area to learn from. Points, lines, and "
-            "outlines that are ignored or outside the reviewed regions do not count."
+            f"For {quoted([n for n in classes if n not in complete])} there are only single "
+            f"corrections, which show too little background to train on; {HOW_TO_REVIEW}."
         )
-    return examples
+    if not taught or (every and len(taught) < len(classes)):
+        raise InputError(
+            f"The layer {quoted(n for n in classes if n not in taught)} has no outlined area to "
+            "learn from. Points, lines, and outlines that are ignored or outside the reviewed "
+            "regions do not count."
+        )
+    return taught
 
 
 def _deadline(
@@ -195,9 +278,9 @@ def _deadline(
 ) -> float:
     """When to stop stepping, so that scoring fits in the budget too."""
     megapixels = 0.0
-    for example in scored:
+    for example, times in Counter(scored).items():
         tissue = map_tissue(example.open(), threads=threads)
         area = min(example.truth.region.area, tissue.possible.sum() * math.prod(tissue.cell))
-        megapixels += area * example.pixel_size.area / card.mpp**2 / 1e6
+        megapixels += times * area * example.pixel_size.area / card.mpp**2 / 1e6
     scoring = _SCORING_CORE_S_PER_MPX * megapixels / threads
     return started + seconds - min(seconds / 4, _CLOSING_S + scoring)

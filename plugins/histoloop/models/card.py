@@ -6,11 +6,15 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from histoloop.core.layers import name_key
+from histoloop.core.truth import Basis, Fate
 
 FORMAT = 1
 MAX_CLASSES = 64
 ALIGNMENT_PX = 32
 """Windows start and end on multiples of this, the coarsest stride of any network."""
+
+# Two trainings on the same slides differ by about this much, over all classes and in one.
+_DICE_NOISE, _CLASS_DICE_NOISE = 0.015, 0.08
 
 NetworkName: TypeAlias = Literal["small", "large", "deeplab"]
 Channel: TypeAlias = Annotated[int, Field(ge=0, le=255)]
@@ -40,11 +44,56 @@ class SlideRecord(_Record):
     fingerprint: str
     role: Literal["training", "held out", "earlier training"]
     outlines: dict[str, int] = {}
+    basis: Basis = "whole slide"
+    fates: dict[Fate, int] = {}
+    outlined_share: float | None = None
+    """An estimate, given only where the slide seems to be partly outlined."""
 
 
 class ClassScore(_Record):
     dice: float | None
     object_f1: float | None
+
+
+class Comparison(_Record):
+    """A model against its parent, on held-out slides that neither has trained on."""
+
+    parent: str
+    slides: int
+    scores: dict[str, ClassScore]
+    """The parent's, for the classes that both know."""
+    verdict: Literal["better", "about the same", "worse", "unknown"]
+
+    @classmethod
+    def of(
+        cls, own: dict[str, ClassScore], parent: str, earlier: dict[str, ClassScore], slides: int
+    ) -> Self:
+        """A class that is in neither the outlines nor a model's finds has no Dice, and no fault."""
+        pairs = [(own[name].dice, score.dice) for name, score in earlier.items()]
+        gains = [(1 if new is None else new) - (1 if old is None else old) for new, old in pairs]
+        verdict: Any = "unknown"
+        if gains:
+            mean = sum(gains) / len(gains)
+            verdict = "better" if mean > _DICE_NOISE else "about the same"
+            if mean < -_DICE_NOISE or min(gains) < -_CLASS_DICE_NOISE:
+                verdict = "worse"
+        return cls(parent=parent, slides=slides, scores=earlier, verdict=verdict)
+
+    @property
+    def sentence(self) -> str:
+        if self.verdict == "unknown":
+            reason = (
+                "they have no class in common on the held-out slides"
+                if self.slides
+                else "no fully outlined slide is new to both and free to be held out"
+            )
+            return f"It is not known whether the new model is better than {self.parent}: {reason}."
+        relation = {"worse": "WORSE than", "better": "better than"}.get(
+            self.verdict, "on a par with"
+        )
+        slides = f"{self.slides} slide{'s' * (self.slides > 1)} that neither has trained on"
+        advice = " Keep using the earlier one, or train for longer." * (self.verdict == "worse")
+        return f"The new model is {relation} {self.parent}, on {slides}.{advice}"
 
 
 class Training(_Record):
@@ -59,6 +108,9 @@ class Training(_Record):
     finished: bool = False
     scored_on: Literal["held-out slides", "training slides"] | None = None
     scores: dict[str, ClassScore] = {}
+    comparison: Comparison | None = None
+    left_out: dict[str, str] = {}
+    """The reason for each slide that was not used."""
 
 
 class ModelCard(_Record):
@@ -102,6 +154,10 @@ class ModelCard(_Record):
     def with_training(self, changes: dict[str, Any]) -> "ModelCard":
         assert self.training
         return self.model_copy(update={"training": self.training.model_copy(update=changes)})
+
+    def held_out(self, fingerprint: str) -> bool:
+        slides = self.training.slides if self.training else ()
+        return any(s.fingerprint == fingerprint and s.role == "held out" for s in slides)
 
     def has_trained_on(self, fingerprint: str) -> bool:
         slides = self.training.slides if self.training else ()

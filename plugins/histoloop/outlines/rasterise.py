@@ -30,6 +30,8 @@ class Stencil:
         linear, offset = to_slide[:, :2], to_slide[:, 2]
         corners = np.array([(0, 0), (width, 0), (0, height), (width, height)]) @ linear.T + offset
         near = self._tree.query(shapely.box(*corners.min(axis=0), *corners.max(axis=0)))
+        if not len(near):
+            return np.zeros((height, width), bool)
         rings = shapely.get_rings(self._polygons[near])
         points, ring = shapely.get_coordinates(rings, return_index=True)
         points = (points - offset) @ np.linalg.inv(linear).T - 0.5

@@ -10,9 +10,9 @@ import shapely
 import simplejpeg
 from shapely import Geometry
 
+from histoloop.core.colours import Colour
 from histoloop.core.geometry import polygons_of
 from histoloop.core.grid import Window
-from histoloop.core.layers import Colour
 from histoloop.slides.slide import Slide
 
 # Told apart with any kind of colour blindness, and unlike any common stain.

@@ -4,6 +4,7 @@ import hashlib
 import math
 import operator
 import struct
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -42,15 +43,21 @@ def open_slide(path: Path, *, mpp: float | None = None, override_mpp: bool = Fal
     return Slide(printable_name(path), pixel_size, levels)
 
 
-def fingerprint(path: Path) -> str:
-    """Recognise a slide under any name, from its size and samples of its bytes."""
-    with explaining(path, "read"), path.open("rb") as file:
-        size = path.stat().st_size
-        digest = hashlib.sha256(str(size).encode())
-        for part in range(17):
-            file.seek(max(0, size - 65536) * part // 16)
-            digest.update(file.read(65536))
+def fingerprint(size: int, read: Callable[[int, int], bytes]) -> str:
+    """Recognise a slide under any name, from its size and samples: `read(start, count)`."""
+    digest = hashlib.sha256(str(size).encode())
+    for part in range(17):
+        digest.update(read(max(0, size - 65536) * part // 16, min(size, 65536)))
     return digest.hexdigest()[:24]
+
+
+def file_fingerprint(path: Path) -> str:
+    def read(start: int, count: int) -> bytes:
+        file.seek(start)
+        return file.read(count)
+
+    with explaining(path, "read"), path.open("rb") as file:
+        return fingerprint(path.stat().st_size, read)
 
 
 def _direct_reader(path: Path) -> JpegReader | None:

@@ -7,7 +7,8 @@ from numpy.random import Generator
 from shapely import Geometry, Polygon
 
 from histoloop.core.arrays import Pixels
-from histoloop.core.layers import Colour, Layer, Shape
+from histoloop.core.colours import Colour
+from histoloop.core.layers import Layer, Shape
 
 MPP = 1.0
 

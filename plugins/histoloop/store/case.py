@@ -1,22 +1,10 @@
 """The interface that jobs work on. A folder, local or on a server, is a list of cases."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from histoloop.core.layers import Layer
 from histoloop.slides.slide import Slide
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """What already lies where a case's results go."""
-
-    place: str
-    job: str | None
-    """The key of the job that made it, if a job did."""
-    holds_work: bool
-    """Whether a person made or changed any of it."""
 
 
 @runtime_checkable
@@ -33,14 +21,24 @@ class Case(Protocol):
     def open_slide(self, *, mpp: float | None, override_mpp: bool) -> Slide:
         """The only method that may need the pixels."""
 
+    def release(self) -> None:
+        """Give up any copy of the pixels. The slide can be opened again."""
+
     def annotation_sets(self) -> dict[str, list[Layer]]:
-        """Every layer, by where it is kept. A model's run, with its corrections, is one set."""
+        """Every layer, by where it is kept.
+
+        A model's run is one set, with what people added to it and the reviews that apply to it.
+        Of two runs, the earlier in this order is the one that people worked on last.
+        """
 
     def metadata(self, key: str) -> str | None:
         """A fact that the store keeps about the slide, such as its patient."""
 
-    def earlier_results(self) -> Earlier | None:
-        """Also refuses, ahead of the work, a place that cannot be written."""
+    def viewer_link(self, bounds: Sequence[float]) -> str | None:
+        """An address that shows a level-0 box (left, top, right, bottom), if there is a viewer."""
+
+    def finished(self, job: str) -> str | None:
+        """Where this job's results already are. Refuses, ahead of the work, if none can be kept."""
 
     def save_results(self, layers: Sequence[Layer]) -> str:
         """Store a run's layers, all or none, and say where. Never replaces a person's work."""

@@ -1,5 +1,6 @@
-"""What one annotation file says about the classes, and where its author stands by it."""
+"""What one set of layers says about the classes, and where its author stands by it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,21 +8,38 @@ import shapely
 from shapely import Geometry
 
 from histoloop.core.errors import InputError
-from histoloop.core.layers import Layer, Shape, name_key
-from histoloop.store.provenance import are_untouched, is_model_output
+from histoloop.core.layers import DOUBTS, REVIEWED, SLIDE_REVIEWED, Layer, Shape, name_key
+from histoloop.store.provenance import are_untouched, is_model_output, removed_finds
 
-REVIEWED = "reviewed"
+EVERYWHERE = shapely.box(-1e9, -1e9, 1e9, 1e9)
+
+# What HistomicsUI calls a layer and a group until someone names them.
+_UNNAMED_LAYER = re.compile(r"Annotation \d{4}-\d\d-\d\d \d\d:\d\d")
+_UNNAMED_GROUP = "default"
+_UNNAMED_CLASS = "structure"
 
 
 @dataclass(frozen=True)
 class Drawing:
     place: str
     layers: list[Layer]
-    """The trusted layers that may be classes."""
+    """The layers that may hold classes."""
     reviewed: list[Geometry] | None
     """None where there is no such layer or group."""
     ignored: list[Geometry]
     has_output: bool
+    removed: list[Shape]
+    """A model's finds that a person changed or deleted."""
+
+    def class_names(self) -> list[str]:
+        """The classes that a person has drawn or reviewed: each area's group, or else its layer."""
+        names = []
+        for layer in self.layers:
+            shapes = [shape for shape in layer.shapes if shape.geometry.area]
+            if self.has_output and not self.reviewed:
+                shapes, _ = by_author(shapes)
+            names += [class_of(shape, layer) for shape in shapes]
+        return list(filter(None, dict.fromkeys(names)))
 
     def shapes_of(self, name: str, classes: Sequence[str]) -> list[Shape] | None:
         """A class's shapes, or None if this drawing does not speak of it.
@@ -31,28 +49,56 @@ class Drawing:
         key = name_key(name)
         homes = {name_key(layer.name) for layer in self.layers} - {""}
         movable = homes | set(map(name_key, classes))
-        shapes = []
+        shapes, is_empty_home = [], False
         for layer in self.layers:
             home = name_key(layer.name)
-            for shape in layer.shapes:
-                group = name_key(shape.group)
-                if key == (group if group in movable else home):
-                    shapes.append(shape)
+            groups = {group: name_key(group) for group in {s.group for s in layer.shapes}}
+            places = {group: own if own in movable else home for group, own in groups.items()}
+            shapes += [shape for shape in layer.shapes if places[shape.group] == key]
+            # A person's layer that only holds other classes is a container, and says nothing.
+            is_empty_home |= home == key and (self.has_output or not layer.shapes)
         # Points and lines mark objects without outlining them, so they do not mean "none here".
-        if not areas_of(shapes) and (shapes or key not in homes):
-            return None
-        return _without_redrawn(shapes) if self.has_output else shapes
+        return shapes if areas_of(shapes) or (is_empty_home and not shapes) else None
 
 
 def read_drawing(place: str, layers: Sequence[Layer], *, ignore: str) -> Drawing:
-    """Model output is trusted only if its own file has a reviewed region."""
-    reviewed, layers = _take(layers, REVIEWED)
-    ignored, layers = _take(layers, ignore)
-    output = {name_key(layer.name) for layer in layers if is_model_output(layer)}
-    if reviewed is None:
-        # A few outlines added beside the model's do not vouch for the slide either.
-        layers = [layer for layer in layers if name_key(layer.name) not in output]
-    return Drawing(place, layers, reviewed, ignored or [], bool(output))
+    reviewed, rest = take_reviews(layers)
+    ignored, rest = _take(rest, ignore)
+    try:
+        removed = [find for layer in layers for find in removed_finds(layer)]
+    except ValueError as error:
+        raise InputError(f"Cannot read the annotations in {place}: {error}.") from error
+    # A layer that was just made, and never named or drawn in, says nothing.
+    rest = [
+        replace(layer, name=_UNNAMED_CLASS) if _UNNAMED_LAYER.fullmatch(layer.name) else layer
+        for layer in rest
+        if name_key(layer.name) != DOUBTS
+        and (layer.shapes or not _UNNAMED_LAYER.fullmatch(layer.name))
+    ]
+    has_output = any(map(is_model_output, layers))
+    return Drawing(place, rest, reviewed, areas_of(ignored or ()), has_output, removed)
+
+
+def take_reviews(layers: Sequence[Layer]) -> tuple[list[Geometry] | None, list[Layer]]:
+    """Split off the reviewed areas; None if no layer or group speaks of a review."""
+    whole, rest = _take(layers, SLIDE_REVIEWED)
+    regions, rest = _take(rest, REVIEWED)
+    areas = None if regions is None else areas_of(regions)
+    return areas if whole is None else [*(areas or ()), EVERYWHERE], rest
+
+
+def class_of(shape: Shape, layer: Layer) -> str:
+    """As in the viewer's list, a group outranks the layer. The layer's spelling is kept."""
+    is_own = name_key(shape.group) in ("", _UNNAMED_GROUP, name_key(layer.name))
+    return layer.name if is_own else shape.group
+
+
+def by_author(shapes: Sequence[Shape]) -> tuple[list[Shape], list[Shape]]:
+    """Those that a person drew or changed, and those that are as a model left them."""
+    marks = list(zip(shapes, are_untouched(shapes), strict=True))
+    return [s for s, untouched in marks if not untouched], [
+        s for s, untouched in marks if untouched
+    ]
 
 
 def with_names(place: str, layers: Sequence[Layer], names: Sequence[str]) -> list[Layer]:
@@ -74,33 +120,19 @@ def areas_of(shapes: Sequence[Shape]) -> list[Geometry]:
     return [shape.geometry for shape in shapes if shape.geometry.area]
 
 
-def repeats(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
-    """The indices of the areas whose middle lies in one of the others."""
-    middles = shapely.STRtree([area.representative_point() for area in areas])
-    return set(middles.query(others, "contains")[1].tolist()) if others else set()
-
-
-def _without_redrawn(shapes: Sequence[Shape]) -> list[Shape]:
-    """Where a person drew over one of the model's outlines, the person's stands."""
-    untouched: list[Shape] = []
-    drawn: list[Shape] = []
-    for shape, is_untouched in zip(shapes, are_untouched(shapes), strict=True):
-        (untouched if is_untouched else drawn).append(shape)
-    redrawn = repeats([shape.geometry for shape in untouched], areas_of(drawn))
-    return drawn + [shape for index, shape in enumerate(untouched) if index not in redrawn]
-
-
-def _take(layers: Sequence[Layer], name: str) -> tuple[list[Geometry] | None, list[Layer]]:
-    """Split off the areas in the layer or group of this name; None if there is neither."""
+def _take(layers: Sequence[Layer], name: str) -> tuple[list[Shape] | None, list[Layer]]:
+    """Split off the shapes in the layer or group of this name; None if there is neither."""
     key = name_key(name)
     taken: list[Shape] = []
-    rest = []
+    rest, has_layer = [], False
     for layer in layers:
         if name_key(layer.name) == key:
             taken += layer.shapes
+            has_layer = True
             continue
-        kept: list[Shape] = []
-        for shape in layer.shapes:
-            (taken if name_key(shape.group) == key else kept).append(shape)
-        rest.append(replace(layer, shapes=tuple(kept)))
-    return (areas_of(taken) if taken or len(rest) < len(layers) else None), rest
+        groups = {group for group in {s.group for s in layer.shapes} if name_key(group) == key}
+        taken += [shape for shape in layer.shapes if shape.group in groups]
+        kept = tuple(shape for shape in layer.shapes if shape.group not in groups)
+        if kept or not groups or is_model_output(layer):
+            rest.append(replace(layer, shapes=kept))
+    return (taken if taken or has_layer else None), rest

@@ -1,39 +1,92 @@
 """Stamps that tell a model's outlines from a person's, without anyone setting a flag."""
 
+import base64
 import hashlib
 import json
+import uuid
+import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 import shapely
+from shapely import Geometry
 
 from histoloop.core.layers import Layer, Shape, name_key
+from histoloop.formats.annotations import LIMIT_MIB
 
 STAMP = "histoloop"
 _FORMAT = 1
+_DIGEST_LENGTH = 16
+# The record of a find has only to say where it was, so it may stray this share of its radius.
+_RECORD_TOLERANCE = 0.05
 
 
 def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
-def stamped(
-    layers: Sequence[Layer], *, model: str, model_name: str, job: str, settings: Mapping[str, Any]
-) -> list[Layer]:
-    """Mark layers as a model's output, and each outline with a digest of how it was drawn."""
+@dataclass(frozen=True)
+class Run:
+    """One job's use of a model."""
+
+    model: str
+    """Its SHA-256."""
+    model_name: str
+    settings: Mapping[str, Any]
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
+    started: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    def key(self, fingerprint: str) -> str:
+        """Equal for runs that give the same result on a slide."""
+        return digest([self.model, fingerprint, self.settings])
+
+
+def stamped(layers: Sequence[Layer], run: Run, *, job: str, area: Sequence[int]) -> list[Layer]:
+    """Mark layers as a model's output in a level-0 area, and each outline with its digest."""
     stamp = {
         "format": _FORMAT,
-        "model": model,
-        "model_name": model_name,
+        "model": run.model,
+        "model_name": run.model_name,
+        "run": run.id,
+        "started": run.started.isoformat(timespec="seconds"),
         "job": job,
-        "settings": settings,
+        "settings": run.settings,
+        "area": list(area),
     }
+    origin = f"Made by {run.model_name} in run {run.id}, {run.started:%Y-%m-%d %H:%M} UTC."
     return [
-        replace(layer, attributes={**layer.attributes, STAMP: stamp}, shapes=_stamped_shapes(layer))
+        with_shapes(
+            replace(layer, attributes={STAMP: stamp}, description=layer.description + origin),
+            [
+                Shape(shape.geometry, shape.group, {**shape.properties, STAMP: mark})
+                for shape, mark in zip(layer.shapes, shape_digests(layer.shapes), strict=True)
+            ],
+        )
         for layer in layers
     ]
+
+
+def with_shapes(layer: Layer, shapes: Sequence[Shape]) -> Layer:
+    """A stamped layer with these stamped shapes, and the record that will show a deleted one."""
+    areas = np.array([shape.geometry for shape in shapes], dtype=object)
+    tolerances = _RECORD_TOLERANCE * np.sqrt(shapely.area(areas) / np.pi)
+    rough = shapely.transform(shapely.simplify(areas, tolerances, preserve_topology=False), np.rint)
+    finds = {
+        "class": layer.name,
+        "digests": "".join(shape.properties[STAMP] for shape in shapes),
+        "areas": base64.b64encode(
+            zlib.compress(shapely.GeometryCollection(list(rough)).wkb, 1)
+        ).decode(),
+    }
+    return with_stamp(replace(layer, shapes=tuple(shapes)), finds=finds)
+
+
+def with_stamp(layer: Layer, **facts: object) -> Layer:
+    stamp = {**stamp_in(layer.attributes), **facts}
+    return replace(layer, attributes={**layer.attributes, STAMP: stamp})
 
 
 def stamp_in(attributes: object) -> Mapping[str, Any]:
@@ -53,19 +106,36 @@ def are_untouched(shapes: Sequence[Shape]) -> list[bool]:
     return [shape.properties.get(STAMP) == mark for shape, mark in marks]
 
 
+def removed_finds(layer: Layer) -> list[Shape]:
+    """Roughly, the finds that a person has changed or deleted, with their class as the group.
+
+    Raises:
+        ValueError: If the record is damaged.
+    """
+    if not (finds := stamp_in(layer.attributes).get("finds")):
+        return []
+    try:
+        text, present = finds["digests"], set(shape_digests(layer.shapes))
+        marks = [text[at : at + _DIGEST_LENGTH] for at in range(0, len(text), _DIGEST_LENGTH)]
+        if present.issuperset(marks):
+            return []
+        packed = zlib.decompressobj().decompress(base64.b64decode(finds["areas"]), LIMIT_MIB << 20)
+        areas: list[Geometry] = list(shapely.get_parts(shapely.from_wkb(packed)))
+        return [
+            Shape(shapely.make_valid(area, method="structure"), str(finds["class"]))
+            for area, mark in zip(areas, marks, strict=True)
+            if mark not in present
+        ]
+    except (KeyError, TypeError, ValueError, zlib.error, shapely.errors.ShapelyError) as error:
+        raise ValueError(f"the stamp of layer {layer.name!r} is damaged") from error
+
+
 def shape_digests(shapes: Sequence[Shape]) -> list[str]:
     """Viewers move a ring's start and respell its numbers on saving; neither changes a digest."""
     geometries = shapely.normalize(np.array([shape.geometry for shape in shapes], dtype=object))
     tenths = np.rint(shapely.get_coordinates(geometries) * 10).astype("<i8")
     points = np.split(tenths, shapely.get_num_coordinates(geometries).cumsum())[:-1]
     return [
-        hashlib.sha256(own.tobytes() + name_key(shape.group).encode()).hexdigest()[:16]
+        hashlib.sha256(own.tobytes() + name_key(shape.group).encode()).hexdigest()[:_DIGEST_LENGTH]
         for own, shape in zip(points, shapes, strict=True)
     ]
-
-
-def _stamped_shapes(layer: Layer) -> tuple[Shape, ...]:
-    return tuple(
-        Shape(shape.geometry, shape.group, {**shape.properties, STAMP: mark})
-        for shape, mark in zip(layer.shapes, shape_digests(layer.shapes), strict=True)
-    )

@@ -1,7 +1,10 @@
-"""Combining a slide's annotation files into one truth."""
+"""Combining a slide's sets of layers into one truth."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
 
 import shapely
 from shapely import Geometry
@@ -9,97 +12,138 @@ from shapely import Geometry
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.geometry import as_area, merged
 from histoloop.core.grid import Window
-from histoloop.core.layers import Layer, Shape, name_key
-from histoloop.core.truth import Truth
-from histoloop.store.drawing import REVIEWED, Drawing, areas_of, repeats
+from histoloop.core.layers import REVIEWED, SLIDE_REVIEWED, Layer, Shape, name_key
+from histoloop.core.truth import Basis, Fate, Truth
+from histoloop.store.drawing import EVERYWHERE, Drawing, areas_of, by_author
+from histoloop.store.evidence import Evidence
 from histoloop.store.provenance import shape_digests
 
+HOW_TO_REVIEW = (
+    f"draw a {REVIEWED!r} region around what you have checked, or add a layer called "
+    f"{SLIDE_REVIEWED!r}"
+)
 # People draw a little past a slide's edge; another slide's or another level's outlines miss it.
 _MAX_SHARE_OUTSIDE = 0.1
 
 log = logging.getLogger(__name__)
 
 
+class _Source(NamedTuple):
+    """One drawing's areas of one class."""
+
+    drawing: Drawing
+    drawn: list[Shape]
+    found: list[Shape]
+    removed: list[Geometry]
+
+    @property
+    def is_trusted(self) -> bool:
+        is_reviewed = self.drawing.reviewed is not None
+        return not self.drawing.has_output or is_reviewed or bool(self.drawn or self.removed)
+
+
 class Annotations:
-    """One slide's drawings. A person's outranks reviewed model output wherever both speak."""
+    """One slide's drawings. What a person drew outranks what a model found."""
 
     def __init__(self, slide: str, drawings: Sequence[Drawing]) -> None:
         self._slide = slide
-        self._drawings = sorted(drawings, key=lambda drawing: drawing.has_output)
+        # A correction of a run is later than the outlines that were there before the run.
+        self._drawings = sorted(drawings, key=lambda drawing: not drawing.has_output)
 
     @property
     def layers(self) -> list[Layer]:
-        return [layer for drawing in self._drawings for layer in drawing.layers]
+        return [layer for drawing in reversed(self._drawings) for layer in drawing.layers]
 
     def class_names(self) -> list[str]:
-        return [layer.name for layer in self.layers if layer.name and areas_of(layer.shapes)]
+        return [name for drawing in reversed(self._drawings) for name in drawing.class_names()]
 
-    def why_unusable(self, classes: Sequence[str]) -> str | None:
-        if any(self._sources(name, classes) for name in classes):
-            return None
-        if any(not layer.name for layer in self.layers):
-            return "its layers have no names; give them with --names"
-        if any(drawing.has_output and drawing.reviewed is None for drawing in self._drawings):
-            return f"its outlines are model output, and no {REVIEWED!r} region vouches for them"
-        if self.layers and classes:
-            return f"it has no outlined area in a layer called {quoted(classes)}"
-        return "it has no outlined areas" if self.layers else "it has no annotations"
+    def claims(self, classes: Sequence[str]) -> "Claims":
+        sources = {name: self._sources(name, classes) for name in classes}
+        return Claims(self._slide, self._drawings, sources)
 
-    def truth(self, classes: Sequence[str], extent: Window) -> Truth:
-        """The classes that this slide has layers for, and where all of them are complete."""
-        region = shapely.box(*extent)
-        outlines = {}
-        for name in classes:
-            if sources := self._sources(name, classes):
-                outlines[name], complete = self._combine(name, sources, extent)
-                region = as_area(shapely.intersection(region, complete))
-        self._check_inside([area for areas in outlines.values() for area in areas], extent)
-        ignored = merged([area for drawing in self._drawings for area in drawing.ignored])
-        drawn_in = {name_key(layer.name): layer.colour for layer in reversed(self.layers)}
-        colours = {name: colour for name in outlines if (colour := drawn_in.get(name_key(name)))}
-        return Truth(outlines, as_area(shapely.difference(region, ignored)), colours)
-
-    def _sources(self, name: str, classes: Sequence[str]) -> list[tuple[Drawing, list[Shape]]]:
-        sources = [
-            (drawing, shapes)
-            for drawing in self._drawings
-            if (shapes := drawing.shapes_of(name, classes)) is not None
-        ]
-        people = {drawing.place: shapes for drawing, shapes in sources if not drawing.has_output}
+    def _sources(self, name: str, classes: Sequence[str]) -> list[_Source]:
+        sources = []
+        for drawing in self._drawings:
+            if (shapes := drawing.shapes_of(name, classes)) is None:
+                continue
+            areas = [shape for shape in shapes if shape.geometry.area]
+            if dropped := len(shapes) - len(areas):
+                message = "%s: %d shapes of %r are points or lines, and were passed over."
+                log.warning(message, drawing.place, dropped, name)
+            drawn, found = by_author(areas) if drawing.has_output else (areas, [])
+            removed = areas_of([s for s in drawing.removed if name_key(s.group) == name_key(name)])
+            sources.append(_Source(drawing, drawn, found, removed))
+        people = {s.drawing.place: s.drawn for s in sources if not s.drawing.has_output}
         if len(people) > 1 and len(set(map(_signature, people.values()))) > 1:
             raise InputError(
                 f"{quoted(people)} hold different outlines for {name!r}. Move one of them away."
             )
         return sources
 
-    def _combine(
-        self, name: str, sources: Sequence[tuple[Drawing, list[Shape]]], extent: Window
-    ) -> tuple[tuple[Geometry, ...], Geometry]:
-        """A class's outlines, and where they are complete. Each source fills what is left."""
-        outlines: list[Geometry] = []
-        complete: Geometry = shapely.Polygon()
-        for drawing, shapes in sources:
-            areas = areas_of(shapes)
-            if dropped := len(shapes) - len(areas):
-                message = "%s: %d shapes of %r are points or lines, and were passed over."
-                log.warning(message, drawing.place, dropped, name)
-            region = self._region(drawing, extent)
-            if not complete.is_empty:
-                fresh, known = shapely.difference(region, complete), repeats(areas, outlines)
-                areas = [a for i, a in enumerate(areas) if i not in known and fresh.intersects(a)]
-            outlines += areas
-            complete = shapely.union(complete, region)
-        return tuple(outlines), complete
 
-    def _region(self, drawing: Drawing, extent: Window) -> Geometry:
-        """People's files share their reviewed regions; a review of output covers only that file."""
-        peers = [
-            d for d in self._drawings if d is drawing or not (d.has_output or drawing.has_output)
-        ]
-        reviews = [peer.reviewed for peer in peers if peer.reviewed is not None]
-        areas = [area for review in reviews for area in review]
-        self._check_inside(areas, extent)
-        return merged(areas) if reviews else shapely.box(*extent)
+class Claims:
+    """A slide's drawings, sorted by class. Up to `truth`, the slide itself is not needed."""
+
+    def __init__(
+        self, slide: str, drawings: Sequence[Drawing], sources: dict[str, list[_Source]]
+    ) -> None:
+        self._slide = slide
+        self._drawings = drawings
+        self._sources = sources
+
+    def why_unusable(self) -> str | None:
+        if any(source.is_trusted for sources in self._sources.values() for source in sources):
+            return None
+        layers = [layer for drawing in self._drawings for layer in drawing.layers]
+        if any(not layer.name for layer in layers):
+            return "its layers have no names; give them with --names"
+        if any(drawing.has_output and drawing.reviewed is None for drawing in self._drawings):
+            return f"its outlines are model output that nobody has reviewed; {HOW_TO_REVIEW}"
+        if layers and self._sources:
+            return f"it has no outlined area in a layer or group called {quoted(self._sources)}"
+        return "it has no outlined areas" if layers else "it has no annotations"
+
+    def truth(self, extent: Window) -> Truth:
+        ignored = merged([area for drawing in self._drawings for area in drawing.ignored])
+        usable = as_area(shapely.box(*extent) - ignored)
+        evidence = {name: self._evidence(name) for name, own in self._sources.items() if own}
+        self._check_inside([area for e in evidence.values() for area in e.outlines], extent)
+        self._check_inside([area for d in self._drawings for area in d.reviewed or ()], extent)
+        lessons = {name: own.lesson(usable) for name, own in evidence.items()}
+        complete = {
+            name: area for name, own in evidence.items() if (area := own.complete(usable)).area
+        }
+        drawn = [shape.geometry for own in evidence.values() for shape in own.drawn]
+        fates: Counter[Fate] = Counter()
+        for name, own in evidence.items():
+            fates += own.fates(lessons[name], drawn)
+        colours = {name_key(layer.name): layer.colour for d in self._drawings for layer in d.layers}
+        return Truth(
+            outlines={name: lessons[name].outlines for name in complete},
+            region=as_area(reduce(shapely.intersection, complete.values() or [shapely.Polygon()])),
+            lessons={name: lesson for name, lesson in lessons.items() if lesson.area.area},
+            colours={name: colour for name in evidence if (colour := colours.get(name_key(name)))},
+            basis=_basis([evidence[name] for name in complete]),
+            fates=dict(fates),
+        )
+
+    def _evidence(self, name: str) -> Evidence:
+        evidence, sources = Evidence(), self._sources[name]
+        for source in sources:
+            evidence.add_drawn(source.drawn, are_edits=source.drawing.has_output)
+            evidence.removed += source.removed
+        others = [s for other, own in self._sources.items() if other != name for s in own]
+        otherwise = [shape.geometry for source in others for shape in source.drawn]
+        for source in sources:
+            if source.drawing.has_output:
+                reviewed = merged(source.drawing.reviewed or [])
+                evidence.add_found(areas_of(source.found), reviewed, otherwise)
+        if any(not source.drawing.has_output for source in sources):
+            # People's files share their reviewed regions; a review of output covers only its run.
+            people = [drawing for drawing in self._drawings if not drawing.has_output]
+            evidence.add_review(merged([area for d in people for area in d.reviewed or ()]))
+            evidence.is_assumed_complete = all(drawing.reviewed is None for drawing in people)
+        return evidence
 
     def _check_inside(self, areas: Sequence[Geometry], extent: Window) -> None:
         outside = int(shapely.disjoint(areas, shapely.box(*extent)).sum()) if areas else 0
@@ -110,6 +154,14 @@ class Annotations:
                 f"{self._slide}, which is {extent.width} by {extent.height} pixels. They may "
                 "belong to another slide or another scale."
             )
+
+
+def _basis(complete: Sequence[Evidence]) -> Basis:
+    if not complete:
+        return "corrections only"
+    if all(evidence.reviewed.covers(EVERYWHERE) for evidence in complete):
+        return "reviewed slide"
+    return "whole slide" if any(e.is_assumed_complete for e in complete) else "reviewed regions"
 
 
 def _signature(shapes: Sequence[Shape]) -> frozenset[str]:

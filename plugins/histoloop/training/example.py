@@ -7,7 +7,7 @@ from functools import cached_property
 import shapely
 from shapely import Geometry
 
-from histoloop.core.geometry import objects_of
+from histoloop.core.geometry import objects_of, overlaps
 from histoloop.core.grid import PixelSize
 from histoloop.core.truth import Truth
 from histoloop.slides.slide import Slide
@@ -24,16 +24,22 @@ class Example:
     open: Callable[[], Slide]
 
     @cached_property
+    def region(self) -> Geometry:
+        """Where anything is known of any class."""
+        region = shapely.union_all([lesson.area for lesson in self.truth.lessons.values()])
+        shapely.prepare(region)
+        return region
+
+    @cached_property
     def objects(self) -> dict[str, list[Geometry]]:
         """The outlines that reach into the part of the slide that counts, by class."""
-        region = self.truth.region
-        shapely.prepare(region)
-        return {
-            name: [
-                polygon
-                for area in areas
-                for polygon in objects_of(area)
-                if region.intersects(polygon) and not region.touches(polygon)
-            ]
-            for name, areas in self.truth.outlines.items()
-        }
+        objects = {}
+        for name, lesson in self.truth.lessons.items():
+            shapely.prepare(lesson.area)
+            parts = [part for area in lesson.outlines for part in objects_of(area)]
+            objects[name] = [part for part in parts if overlaps(lesson.area, part)]
+        return objects
+
+    @property
+    def corrections(self) -> list[Geometry]:
+        return [area for lesson in self.truth.lessons.values() for area in lesson.corrections]

@@ -1,7 +1,7 @@
 """The training loop: spend a budget, and save each set of weights that is the best so far."""
 
 import itertools
-import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from histoloop.core.errors import InputError
@@ -20,6 +21,7 @@ from histoloop.models.file import Model, keep_previous
 from histoloop.models.networks import Network, build_network
 from histoloop.models.weights import continued_network, pretrained_network
 from histoloop.training.example import Example
+from histoloop.training.gaps import Gaps
 from histoloop.training.learner import Learner
 from histoloop.training.patches import Batch, Patches
 from histoloop.training.reading import SlideCache
@@ -33,8 +35,6 @@ _TIE = 0.015
 # More threads than this only queue for Python's lock.
 _MOST_READERS = 4
 _STAGE = "Training"
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class _Keeper:
     learner: Learner
     card: ModelCard
     output: Path
+    on_save: Callable[[], None]
     batches: Sequence[Batch]
     best: float = -1.0
     checked_step: int = 0
@@ -72,6 +73,7 @@ class _Keeper:
             card = self.card.with_training({"steps": self.learner.steps})
             save_network(self.output, card, self.learner.network)
             self.best = max(self.best, quality)
+            self.on_save()
         self.checked_step, self.checked_at = self.learner.steps, time.monotonic()
 
 
@@ -98,8 +100,12 @@ def fit(
     device: str,
     threads: int,
     output: Path,
-) -> None:
-    """Train, writing each new best to `output`. An interrupt gets a last check."""
+    on_save: Callable[[], None],
+) -> dict[str, float]:
+    """Train, writing each new best to `output`. An interrupt gets a last check.
+
+    Returns the share that seems to be outlined, for each slide that is only partly so.
+    """
     assert card.training
     torch.set_num_threads(threads)
     keep_previous(output)
@@ -112,7 +118,8 @@ def fit(
         # A run of a few steps should not spend longer on its checks than on learning.
         count = max(1, min(_CHECK_PATCHES // size, (budget.steps or _CHECK_PATCHES) // 8))
         checks = [held.batch(number, size, augment=False) for number in range(count)]
-    keeper = _Keeper(Learner(network, card, recipe, device), card, output, checks)
+    gaps = Gaps(training, card, recipe.patch_size)
+    keeper = _Keeper(Learner(network, card, recipe, gaps, device), card, output, on_save, checks)
     readers = min(threads, _MOST_READERS) if device == "cuda" else 1 + threads // 8
     batches = prefetch(partial(patches.batch, size=size), itertools.count(), threads=readers)
     try:
@@ -124,9 +131,9 @@ def fit(
         ) from error
     except KeyboardInterrupt:
         keeper.check()
-        if keeper.checked_step:
-            log.warning("Training was interrupted. The best model so far is in %s.", output)
         raise
+    shares = zip(training, np.fmin.reduce(gaps.shares(), axis=1).tolist(), strict=True)
+    return {example.name: round(share, 2) for example, share in shares if not math.isnan(share)}
 
 
 def _spend(budget: Budget, keeper: _Keeper, next_batch: Callable[[], Batch]) -> None:

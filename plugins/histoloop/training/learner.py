@@ -9,7 +9,8 @@ from histoloop.core.errors import InputError
 from histoloop.models.card import ModelCard
 from histoloop.models.gpu import Replay
 from histoloop.models.networks import Network
-from histoloop.training.loss import loss_terms, soft_dice
+from histoloop.training.gaps import Gaps
+from histoloop.training.loss import Targets, look_alike_tallies, loss_terms, soft_dice
 from histoloop.training.patches import Batch
 from histoloop.training.recipe import Recipe
 
@@ -17,8 +18,11 @@ _PEAK_RATES = {"small": 2e-3, "large": 3e-4, "deeplab": 5e-4}
 
 
 class Learner:
-    def __init__(self, network: Network, card: ModelCard, recipe: Recipe, device: str) -> None:
+    def __init__(
+        self, network: Network, card: ModelCard, recipe: Recipe, gaps: Gaps, device: str
+    ) -> None:
         self.network = network.to(device)
+        self.gaps = gaps
         self.steps = 0
         self._card = card
         self._recipe = recipe
@@ -44,33 +48,42 @@ class Learner:
         encoder, decoder = self._optimiser.param_groups
         encoder["lr"].fill_(rate)
         decoder["lr"].fill_(rate * recipe.last_layer_gradient_multiplier)
-        if not self._descend(*map(torch.from_numpy, batch)).isfinite():
+        arrays = (*batch[:4], self.gaps.penalties(batch))
+        result = self._descend(*map(torch.from_numpy, arrays)).cpu()
+        if not result[0].isfinite():
             raise InputError(f"Training diverged at step {self.steps}. Lower --learning-rate.")
+        self.gaps.observe(batch, result[1:].view(len(batch.slide), -1, 4).numpy())
         self.steps += 1
 
+    @torch.no_grad()
     def quality(self, batches: Sequence[Batch]) -> float:
         """Soft Dice, pooled over the batches and averaged over the classes."""
         self.network.eval()
-        with torch.no_grad():
-            parts = ([torch.from_numpy(part).to(self._device) for part in b] for b in batches)
-            return float(soft_dice(torch.stack([self._terms(*part)[1] for part in parts]).sum(0)))
+        sums = []
+        for batch in batches:
+            pixels, *targets = (torch.from_numpy(part).to(self._device) for part in batch[:4])
+            sums.append(loss_terms(self._card, self._logits(pixels), Targets(*targets))[1])
+        return float(soft_dice(torch.stack(sums).sum(0)))
 
-    def _descend_once(self, *batch: Tensor) -> Tensor:
+    def _descend_once(
+        self, pixels: Tensor, cover: Tensor, known: Tensor, assumed: Tensor, penalties: Tensor
+    ) -> Tensor:
+        """Returns the loss and then the tallies of look-alikes, to be fetched in one go."""
         self.network.train()
         self.network.encoder.train(self._recipe.batch_norm)
-        entropy, sums = self._terms(*batch)
+        logits, targets = self._logits(pixels), Targets(cover, known, assumed)
+        entropy, sums = loss_terms(self._card, logits, targets, penalties)
         loss = entropy + 1 - soft_dice(sums)
         self._optimiser.zero_grad()
         loss.backward()
         self._optimiser.step()
-        return loss.detach()
+        tallies = look_alike_tallies(self._card, logits, targets)
+        return torch.cat([loss.detach()[None], tallies.flatten()])
 
-    def _terms(
-        self, pixels: Tensor, cover: Tensor, weight: Tensor, known: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _logits(self, pixels: Tensor) -> Tensor:
         with torch.autocast(self._device, torch.bfloat16, self._half, cache_enabled=False):
-            logits = self.network(pixels)
-        return loss_terms(self._card, logits.float().contiguous(), cover, weight, known)
+            logits: Tensor = self.network(pixels)
+        return logits.float().contiguous()
 
 
 def _has_bfloat16(device: str) -> bool:

@@ -2,19 +2,22 @@
 
 import threading
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+import shapely
 from numpy.random import Generator
+from numpy.typing import NDArray
 
-from histoloop.core.arrays import Coordinates, Floats, Mask, Pixels
+from histoloop.core.arrays import Coordinates, Floats, Pixels
 from histoloop.core.grid import Window
 from histoloop.models.card import ModelCard
 from histoloop.outlines.rasterise import Stencil
 from histoloop.training.augment import random_pose, restain
 from histoloop.training.example import Example
-from histoloop.training.places import Places
+from histoloop.training.places import Place, Places
 from histoloop.training.reading import SlideCache
 from histoloop.training.recipe import Recipe
 
@@ -27,10 +30,14 @@ class Batch(NamedTuple):
     """[patch, row, column, 3]."""
     cover: Floats
     """[patch, class, row, column]: the share of each output sample that the class covers."""
-    weight: Floats
-    """[patch, row, column]: the share of each sample where the outlines are complete."""
-    known: Mask
-    """[patch, class]: whether the patch's slide has a layer for the class."""
+    known: Floats
+    """Like `cover`: the share where whatever is not outlined is not the class."""
+    assumed: Floats
+    """Like `cover`: the part of `known` that nobody has said to be finished."""
+    slide: NDArray[np.intp]
+    """[patch]: the index of its example."""
+    tissue: Coordinates
+    """[patch]: as in `Place`."""
 
 
 class Patches:
@@ -51,21 +58,21 @@ class Patches:
         self._places = Places(examples, slides, recipe, card.mpp)
         # GEOS builds a prepared geometry's index on first use, which two threads must not share.
         self._geometry_lock = threading.Lock()
-        self._regions = {example: Stencil([example.truth.region]) for example in examples}
-        self._outlines = {
-            example: [Stencil(example.objects.get(name, ())) for name in card.class_names]
-            for example in examples
-        }
+        self._indices = {example: index for index, example in enumerate(examples)}
+        self._stencils = {example: _stencils(example, card) for example in examples}
 
     def batch(self, number: int, size: int, *, augment: bool = True) -> Batch:
         generator = np.random.default_rng([self._seed, number])
-        patches = [self._patch(generator, augment) for _ in range(size)]
-        pixels, cover, weight, known = (np.stack(part) for part in zip(*patches, strict=True))
-        return Batch(pixels, cover, weight, known)
-
-    def _patch(self, generator: Generator, augment: bool) -> tuple[Pixels, Floats, Floats, Mask]:
         with self._geometry_lock:
-            example, centre = self._places.draw(generator)
+            places = [self._places.draw(generator) for _ in range(size)]
+        pixels, targets = zip(*(self._patch(p, generator, augment) for p in places), strict=True)
+        cover, known, assumed = np.stack(targets, axis=1)
+        slides = np.array([self._indices[place.example] for place in places])
+        tissue = np.array([place.tissue for place in places], np.float64)
+        return Batch(np.stack(pixels), cover, known, assumed, slides, tissue)
+
+    def _patch(self, place: Place, generator: Generator, augment: bool) -> tuple[Pixels, Floats]:
+        example, centre, _ = place
         size = self._recipe.patch_size
         span = np.array(example.pixel_size.span(self._card.mpp))
         pose = random_pose(generator, self._recipe.scale_jitter) if augment else np.eye(2)
@@ -73,8 +80,7 @@ class Patches:
         pixels = self._pixels(example, to_working)
         if augment:
             pixels = restain(pixels, generator, self._recipe.augment)
-        known = np.array([name in example.objects for name in self._card.class_names])
-        return pixels, *self._targets(example, to_working * span[:, None]), known
+        return pixels, self._targets(example, to_working * span[:, None])
 
     def _pixels(self, example: Example, to_working: Coordinates) -> Pixels:
         size = self._recipe.patch_size
@@ -90,19 +96,37 @@ class Patches:
         )
         return np.asarray(pixels, np.uint8)
 
-    def _targets(self, example: Example, to_slide: Coordinates) -> tuple[Floats, Floats]:
-        side = self._recipe.patch_size // self._card.stride
+    def _targets(self, example: Example, to_slide: Coordinates) -> Floats:
+        """Cover, known and assumed, each as [class, row, column]."""
+        side = self._recipe.patch_size // self._card.stride * _FINE
         step = self._card.stride / _FINE
-        stencils = [*self._outlines[example], self._regions[example]]
-        masks = np.stack(
-            [s.draw(to_slide * (step, step, 1), side * _FINE, side * _FINE) for s in stencils]
-        )
+        stencils = self._stencils[example]
+        drawn = {s: s.draw(to_slide * (step, step, 1), side, side) for s in set(stencils)}
+        masks = np.stack([drawn[stencil] for stencil in stencils]).reshape(3, -1, side, side)
         # Where the outlines of rival classes overlap a little, the later class wins.
         for head in self._card.heads:
             for place, index in enumerate(head.classes[:-1], 1):
-                masks[index] &= ~masks[list(head.classes[place:])].any(axis=0)
+                masks[0, index] &= ~masks[0, list(head.classes[place:])].any(axis=0)
         counts = sum(
-            masks[:, y::_FINE, x::_FINE].astype(np.float32) for y, x in np.ndindex(_FINE, _FINE)
+            masks.view(np.uint8)[..., y::_FINE, x::_FINE] for y, x in np.ndindex(_FINE, _FINE)
         )
-        shares = np.asarray(counts / _FINE**2, np.float32)
-        return shares[:-1], shares[-1]
+        return np.asarray(counts * np.float32(1 / _FINE**2), np.float32)
+
+
+def _stencils(example: Example, card: ModelCard) -> list[Stencil]:
+    """For each class its outlines, then its known area, then its assumed area."""
+    nowhere = shapely.Polygon()
+    lessons = [example.truth.lessons.get(name) for name in card.class_names]
+    known = [lesson.area if lesson else nowhere for lesson in lessons]
+    for head in card.heads:
+        # A deleted glomerulus is no glomerulus of any kind, and must not turn into another class.
+        spots = [own.spots for i in head.classes if (own := lessons[i]) and own.spots.area]
+        for index in head.classes if head.whole_objects and spots else ():
+            known[index] = shapely.union_all([known[index], *spots])
+    # Mostly they are one and the same area, which is then drawn once.
+    stencil_of = cache(lambda area: Stencil([area]))
+    return [
+        *(Stencil(example.objects.get(name, ())) for name in card.class_names),
+        *map(stencil_of, known),
+        *(stencil_of(lesson.assumed if lesson else nowhere) for lesson in lessons),
+    ]

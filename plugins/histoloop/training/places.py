@@ -1,7 +1,9 @@
-"""Where patches are taken: on outlines of each class, in other tissue, and on glass."""
+"""Where patches are taken: on each class, on corrections, in other tissue, and on glass."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -15,6 +17,16 @@ from histoloop.training.recipe import Recipe
 
 _JITTER = 0.35
 _MAX_CENTRES = 20_000
+# Corrections are few and mark the hard cases, so each gets this share of patches, up to a limit.
+_SHARE_PER_CORRECTION, _MOST_FOR_CORRECTIONS = 0.02, 0.15
+
+
+class Place(NamedTuple):
+    example: Example
+    centre: Coordinates
+    """The level-0 middle of a patch."""
+    tissue: float = 0
+    """If the place was drawn at random from a slide's tissue, that tissue's area in patches."""
 
 
 class Places:
@@ -36,36 +48,42 @@ class Places:
             for objects in by_class.values()
             if objects
         ]
-        self._slide_weights = np.cumsum(
-            [self._patches_in(e, e.truth.region) ** 0.5 for e in examples]
-        )
+        self._corrections = [(e, area) for e in examples for area in e.corrections]
+        self._slide_weights = np.cumsum([self._patches_in(e, e.region) ** 0.5 for e in examples])
 
-    def draw(self, generator: Generator) -> tuple[Example, Coordinates]:
-        """A slide, and a level-0 point for the middle of a patch."""
-        kind = generator.random()
-        if kind < self._recipe.object_share and self._classes:
-            objects, weights = self._classes[generator.integers(len(self._classes))]
-            example, polygon = objects[_weighted(weights, generator)]
-            if not example.truth.region.contains(polygon):
-                polygon = shapely.intersection(polygon, example.truth.region)
-            jitter = generator.uniform(-_JITTER, _JITTER, 2) * example.pixel_size.span(
-                self._patch_um
+    def draw(self, generator: Generator) -> Place:
+        kind, on_objects = generator.random(), self._recipe.object_share
+        on_corrections = min(_SHARE_PER_CORRECTION * len(self._corrections), _MOST_FOR_CORRECTIONS)
+        if kind < min(on_corrections, on_objects):
+            return self._near(
+                *self._corrections[generator.integers(len(self._corrections))], generator
             )
-            return example, _point_in(polygon, generator) + jitter
+        if kind < on_objects and self._classes:
+            objects, weights = self._classes[generator.integers(len(self._classes))]
+            return self._near(*objects[_weighted(weights, generator)], generator)
         example = self._examples[_weighted(self._slide_weights, generator)]
-        centres = self._centres(example, kind > 1 - self._recipe.glass_share)
+        on_glass = kind > 1 - self._recipe.glass_share
+        centres, area = self._centres(example, on_glass)
         if not len(centres):
-            return example, _point_in(example.truth.region, generator)
-        return example, centres[generator.integers(len(centres))]
+            return Place(example, _point_in(example.region, generator))
+        return Place(example, centres[generator.integers(len(centres))], 0 if on_glass else area)
+
+    def _near(self, example: Example, area: Geometry, generator: Generator) -> Place:
+        if not example.region.contains(area) and example.region.intersects(area):
+            area = shapely.intersection(area, example.region)
+        jitter = generator.uniform(-_JITTER, _JITTER, 2) * example.pixel_size.span(self._patch_um)
+        return Place(example, _point_in(area, generator) + jitter)
 
     def _patches_in(self, example: Example, area: Geometry) -> float:
         return max(1.0, float(area.area) * example.pixel_size.area / self._patch_um**2)
 
-    def _find_centres(self, example: Example, on_glass: bool) -> Coordinates:
+    def _find_centres(self, example: Example, on_glass: bool) -> tuple[Coordinates, float]:
+        """Points spread over the tissue or the glass that counts, and its area in patches."""
         tissue = self._slides.tissue(example)
         centres = tissue.centres(~tissue.certain if on_glass else tissue.certain)
-        centres = centres[shapely.contains_xy(example.truth.region, centres)]
-        return np.array(centres[:: len(centres) // _MAX_CENTRES + 1], np.float64)
+        centres = centres[shapely.contains_xy(example.region, centres)]
+        area = len(centres) * math.prod(tissue.cell) * example.pixel_size.area / self._patch_um**2
+        return np.array(centres[:: len(centres) // _MAX_CENTRES + 1], np.float64), area
 
 
 def _weighted(cumulative: Coordinates, generator: Generator) -> int:

@@ -9,8 +9,9 @@ import shapely
 from shapely import Geometry
 
 from histoloop.core.arrays import Geometries
+from histoloop.core.colours import distinct_colours
 from histoloop.core.errors import InputError
-from histoloop.core.layers import Colour, class_colour, name_key
+from histoloop.core.layers import name_key
 from histoloop.models.card import MAX_CLASSES, Head, ModelCard, ModelClass, NetworkName, Training
 from histoloop.models.designs import DESIGNS
 from histoloop.training.example import Example
@@ -40,7 +41,7 @@ def plan_model(
     network = parent.network if parent else network or "small"
     return ModelCard(
         network=network,
-        classes=describe_classes(examples, classes),
+        classes=describe_classes(examples, classes, parent),
         heads=arrange_heads(examples, classes, mpp),
         mpp=mpp,
         halo_px=DESIGNS[network].halo_px,
@@ -62,15 +63,15 @@ def choose_mpp(examples: Sequence[Example], classes: Sequence[str]) -> float:
     )
 
 
-def describe_classes(examples: Sequence[Example], classes: Sequence[str]) -> tuple[ModelClass, ...]:
-    """Each class keeps the colour it was drawn in, unless that is taken or black."""
+def describe_classes(
+    examples: Sequence[Example], classes: Sequence[str], parent: ModelCard | None = None
+) -> tuple[ModelClass, ...]:
+    """Each class keeps its parent's colour or the one it was drawn in, if that stands apart."""
+    wishes = {name_key(n): c for e in reversed(examples) for n, c in e.truth.colours.items()}
+    wishes |= {name_key(entry.name): entry.colour for entry in (parent.classes if parent else ())}
+    colours = distinct_colours([wishes.get(name_key(name)) for name in classes])
     described = []
-    taken: set[Colour] = {(0, 0, 0)}
-    for index, name in enumerate(classes):
-        drawn = [e.truth.colours[name] for e in examples if name in e.truth.colours]
-        spare = [class_colour(index + step) for step in range(len(classes) + 1)]
-        colour = next(colour for colour in drawn[:1] + spare if colour not in taken)
-        taken.add(colour)
+    for name, colour in zip(classes, colours, strict=True):
         # A find far smaller than nearly everything that was drawn is a speck.
         smallest = float(np.percentile(_sizes_um(examples, name)[0], 10)) * 0.4
         described.append(
@@ -144,7 +145,7 @@ def _are_separate_objects(examples: Sequence[Example], names: Sequence[str], mpp
             alone = shapely.area(own) < (_LARGEST_OBJECT_PX * pixel) ** 2
             alone[shapely.STRtree(others).query(margins, "intersects")[0]] = False
             # An outline at the edge of a reviewed region says nothing of what surrounds it.
-            clear += alone[shapely.contains(example.truth.region, margins)].tolist()
+            clear += alone[shapely.contains(example.region, margins)].tolist()
         if not clear or np.mean(clear) < _SEPARATE_SHARE:
             return False
     return True

@@ -3,13 +3,17 @@
 from collections.abc import Callable
 from typing import Annotated, Self
 
-from pydantic import ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.dataclasses import dataclass
 
 from histoloop.core.validation import option_error
 from histoloop.models.card import ALIGNMENT_PX
 
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _aligned(side: int) -> int:
+    return -(-side // ALIGNMENT_PX) * ALIGNMENT_PX
 
 
 @dataclass(frozen=True, kw_only=True, config=ConfigDict(extra="forbid", allow_inf_nan=False))
@@ -19,7 +23,7 @@ class Recipe:
     Attributes:
         working_mpp: The scale that the network works at, in µm per pixel. By default it is
             chosen from the size of the outlines.
-        patch_size: The side of a training patch, in working pixels.
+        patch_size: The side of a training patch, in working pixels. It is rounded up to 32.
         batch_size: Patches per step. The default is 8 on a processor and 32 on a GPU.
         learning_rate: The peak rate of the AdamW optimiser. The default depends on the network.
         learning_rate_start: The rate at the first step.
@@ -42,7 +46,7 @@ class Recipe:
     """
 
     working_mpp: Annotated[float, Field(ge=0.05, le=100)] | None = None
-    patch_size: Annotated[int, Field(ge=64, le=2048, multiple_of=ALIGNMENT_PX)] = 224
+    patch_size: Annotated[int, Field(ge=64, le=2048), AfterValidator(_aligned)] = 224
     batch_size: Annotated[int, Field(ge=2, le=1024)] | None = None
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
     learning_rate_start: Share = 1e-5

@@ -9,6 +9,8 @@ from histoloop.models.card import ModelCard, SlideRecord
 from histoloop.training.example import Example
 
 _TRIES = 100
+# With fewer corrected slides than this, people expect each correction to be learned.
+_CORRECTED_TO_SPARE_ONE = 4
 
 
 def hold_out(
@@ -21,27 +23,25 @@ def hold_out(
     """Split into training and held-out slides, keeping each patient and each copy together.
 
     Of some seeded draws, take the one whose held-out share of each class is nearest to `share`.
-    Every class stays in training, and a slide that an earlier model saw is not held out. Where
-    that leaves no choice, nothing is held out.
+    Every class stays in training. Where that leaves no choice, nothing is held out.
     """
     groups = _groups(examples)
     counts = np.array(
         [[sum(len(e.objects.get(name, ())) for e in group) for name in classes] for group in groups]
     )
-    unseen = [
-        index
-        for index, group in enumerate(groups)
-        if counts[index].any()
-        and not (parent and any(parent.has_trained_on(e.fingerprint) for e in group))
-    ]
-    size = min(len(unseen), max(1, round(share * len(groups)))) if share else 0
+    candidates = _candidates(groups, [bool(row.any()) for row in counts], parent)
+    size = min(len(candidates), max(1, round(share * len(groups)))) if share else 0
+    # What the parent was scored on stays held out, so that rounds can be compared.
+    kept = [i for i in candidates if parent and any(map(parent.held_out, _prints(groups[i])))]
+    kept = kept if size and (counts[kept].sum(axis=0) < counts.sum(axis=0)).all() else []
+    others = np.array([index for index in candidates if index not in kept], int)
     generator = np.random.default_rng(seed)
-    best, least = [], np.inf
-    for _ in range(_TRIES if size else 0):
-        draw = generator.choice(unseen, size, replace=False)
+    best, least = kept, np.inf
+    for _ in range(_TRIES if size > len(kept) else 0):
+        draw = [*kept, *generator.choice(others, size - len(kept), replace=False).tolist()]
         shares = counts[draw].sum(axis=0) / counts.sum(axis=0)
         if shares.max() < 1 and (distance := np.abs(shares - share).sum()) < least:
-            best, least = draw.tolist(), distance
+            best, least = draw, distance
     held = {example for index in best for example in groups[index]}
     return [e for e in examples if e not in held], [e for e in examples if e in held]
 
@@ -56,14 +56,38 @@ def slide_records(
             fingerprint=example.fingerprint,
             role="held out" if example in held_out else "training",
             outlines={name: len(polygons) for name, polygons in example.objects.items()},
+            basis=example.truth.basis,
+            fates=dict(example.truth.fates),
         )
         for example in (*training, *held_out)
     ]
-    current = {example.fingerprint for example in training}
+    current = set(_prints(training))
     for slide in parent.training.slides if parent and parent.training else ():
         if slide.role != "held out" and slide.fingerprint not in current:
             records.append(slide.model_copy(update={"role": "earlier training"}))
     return tuple(records)
+
+
+def _candidates(
+    groups: Sequence[Sequence[Example]], has_outlines: Sequence[bool], parent: ModelCard | None
+) -> list[int]:
+    """The groups that can be scored and that no parent saw. Corrected ones are the last resort."""
+    unseen = [
+        index
+        for index, group in enumerate(groups)
+        if has_outlines[index]
+        and all(example.truth.region.area for example in group)
+        and not (parent and any(map(parent.has_trained_on, _prints(group))))
+    ]
+    uncorrected = [i for i in unseen if not any(example.corrections for example in groups[i])]
+    if uncorrected:
+        return uncorrected
+    was_held = [i for i in unseen if parent and any(map(parent.held_out, _prints(groups[i])))]
+    return unseen if len(unseen) - len(was_held) >= _CORRECTED_TO_SPARE_ONE else []
+
+
+def _prints(examples: Sequence[Example]) -> list[str]:
+    return [example.fingerprint for example in examples]
 
 
 def _groups(examples: Sequence[Example]) -> list[list[Example]]:

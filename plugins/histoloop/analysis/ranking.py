@@ -1,0 +1,31 @@
+"""Slides in the order in which correcting them should teach a model most."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Place:
+    bounds: tuple[float, float, float, float]
+    """Left, top, right and bottom, in level-0 pixels."""
+    doubt_um2: float
+    link: str | None
+    """Opens the viewer here."""
+
+
+@dataclass(frozen=True)
+class RankedSlide:
+    name: str
+    model_name: str
+    places: list[Place]
+    """The most doubtful first."""
+
+    @property
+    def doubt_um2(self) -> float:
+        return sum(place.doubt_um2 for place in self.places)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    slides: list[RankedSlide]
+    left_out: dict[str, str]
+    """The reason for each slide that is not ranked."""

@@ -1,0 +1,86 @@
+"""Say which slides, and which places on them, to correct next."""
+
+import logging
+from collections.abc import Sequence
+from typing import Annotated
+
+import shapely
+
+from histoloop.analysis.ranking import Place, RankedSlide, Ranking
+from histoloop.core.errors import InputError
+from histoloop.core.layers import DOUBTS, Layer, name_key
+from histoloop.core.progress import report
+from histoloop.inference.doubts import DOUBT
+from histoloop.jobs.asks import Ask
+from histoloop.jobs.options import Location, Slides, cases_in, job
+from histoloop.reports.pages import render
+from histoloop.store.case import Case
+from histoloop.store.drawing import EVERYWHERE, take_reviews
+from histoloop.store.places import report_folder
+from histoloop.store.provenance import stamp_in
+
+PAGE_FILE = "ranking.html"
+_LOGGED = 5
+
+log = logging.getLogger(__name__)
+
+
+@job
+def rank(
+    source: Slides,
+    *,
+    output: Annotated[
+        Location | None, Ask("Save in", "The default is the subfolder Reports.", False, "folder")
+    ] = None,
+) -> Ranking:
+    """List segmented slides by how unsure the model was, to show what to correct next.
+
+    The list is a page with a link to each doubtful place. Reviewed places are left out.
+
+    Args:
+        source: A folder of slides that have been segmented, with the results beside them.
+        output: The folder for `ranking.html`. On a server, the default is the subfolder Reports.
+    """
+    folder = report_folder(output, source, "ranking", PAGE_FILE)
+    cases = cases_in(source)
+    slides, left_out = [], {}
+    for done, case in enumerate(cases, 1):
+        layers = [layer for own in case.annotation_sets().values() for layer in own]
+        reviewed = take_reviews(layers)[0] or []
+        stamps = [stamp for layer in layers if (stamp := stamp_in(layer.attributes))]
+        if any(area.covers(EVERYWHERE) for area in reviewed):
+            left_out[case.name] = "it is marked as reviewed"
+        elif not stamps:
+            left_out[case.name] = "it has not been segmented"
+        else:
+            # Runs within one second are told apart by the order of the sets.
+            latest = max(stamps, key=lambda stamp: str(stamp.get("started")))
+            own = [la for la in layers if stamp_in(la.attributes).get("run") == latest.get("run")]
+            places = _places(case, own, shapely.union_all(reviewed))
+            slides.append(RankedSlide(case.name, str(latest.get("model_name")), places))
+        report("Reading the layers", done / len(cases))
+    if not slides:
+        name, reason = next(iter(left_out.items()))
+        raise InputError(f"No slide has a model's outlines left to check. {name}: {reason}.")
+
+    ranking = Ranking(sorted(slides, key=lambda slide: -slide.doubt_um2), left_out)
+    place = folder.put(PAGE_FILE, render("ranking.html", ranking=ranking).encode(errors="replace"))
+    for number, slide in enumerate(ranking.slides[:_LOGGED], 1):
+        log.info("%d. %s: %d doubtful places", number, slide.name, len(slide.places))
+    log.info("The ranking is %s.", place)
+    return ranking
+
+
+def _places(case: Case, layers: Sequence[Layer], reviewed: shapely.Geometry) -> list[Place]:
+    shapes = [s for layer in layers if name_key(layer.name) == DOUBTS for s in layer.shapes]
+    places = [
+        Place(shape.geometry.bounds, doubt, case.viewer_link(_with_surroundings(shape.geometry)))
+        for shape in shapes
+        if isinstance(doubt := shape.properties.get(DOUBT), int | float)
+        and not reviewed.intersects(shape.geometry.centroid)
+    ]
+    return sorted(places, key=lambda place: -place.doubt_um2)
+
+
+def _with_surroundings(box: shapely.Geometry) -> tuple[float, ...]:
+    return tuple(box.buffer(box.area**0.5).bounds)

@@ -1,0 +1,1 @@
+"""Setting up a Digital Slide Archive that runs the plugins."""

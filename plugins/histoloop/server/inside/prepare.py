@@ -1,0 +1,64 @@
+"""Set up Girder's database before the server listens. Runs in the server's environment.
+
+Whoever registers first on an empty Girder becomes its administrator, so this cannot wait for the
+REST API. It reads a JSON object on standard input, and may be run again at every start:
+
+    password    the password of `admin`, if that user has to be made
+    files       the folder for uploaded files
+    settings    Girder settings
+    plugins     optional: {"image": NAME:TAG, "xml": {plugin: text}}, to be run without Docker
+"""
+
+import json
+import sys
+from typing import Any
+
+from girder.models.assetstore import Assetstore
+from girder.models.collection import Collection
+from girder.models.folder import Folder
+from girder.models.item import Item
+from girder.models.setting import Setting
+from girder.models.user import User
+from girder.utility.server import configureServer
+from girder_jobs.constants import JobStatus
+from girder_jobs.models.job import Job
+
+_ENDED = [JobStatus.SUCCESS, JobStatus.ERROR, JobStatus.CANCELED]
+
+
+def list_plugins(admin: Any, image: str, xml: dict[str, str]) -> None:
+    """Make the folders and items that importing a Docker image would."""
+    parent = Collection().createCollection("Histoloop plugins", admin, reuseExisting=True)
+    for name, kind in zip(image.split(":"), ("image", "tag"), strict=True):
+        place = "collection" if kind == "image" else "folder"
+        parent = Folder().createFolder(
+            parent, name, parentType=place, public=True, creator=admin, reuseExisting=True
+        )
+        Folder().setMetadata(parent, {"slicerCLIType": kind})
+    for item in Folder().childItems(parent):
+        if item["name"] not in xml:
+            Item().remove(item)
+    for name, text in xml.items():
+        item = Item().createItem(name, admin, parent, reuseExisting=True)
+        facts = {"slicerCLIType": "task", "type": "python", "image": image, "xml": text}
+        Item().setMetadata(item, facts)
+
+
+def main() -> None:
+    wanted = json.load(sys.stdin)
+    configureServer()
+    admin = User().findOne({"admin": True}) or User().createUser(
+        "admin", wanted["password"], "Histoloop", "Administrator", "admin@example.org", admin=True
+    )
+    if not Assetstore().findOne():
+        Assetstore().createFilesystemAssetstore("Files", wanted["files"])
+    for key, value in {"core.registration_policy": "closed", **wanted["settings"]}.items():
+        Setting().set(key, value)
+    if plugins := wanted.get("plugins"):
+        list_plugins(admin, plugins["image"], plugins["xml"])
+        # The worker starts and stops with the server, so no earlier job can still be running.
+        Job().update({"status": {"$nin": _ENDED}}, {"$set": {"status": JobStatus.CANCELED}})
+
+
+if __name__ == "__main__":
+    main()

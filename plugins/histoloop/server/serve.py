@@ -1,0 +1,159 @@
+"""A Digital Slide Archive for one person, without Docker."""
+
+import json
+import logging
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote
+
+from pydantic import Field
+
+from histoloop.core.errors import InputError
+from histoloop.core.files import explaining
+from histoloop.core.version import VERSION
+from histoloop.jobs.asks import Ask
+from histoloop.jobs.options import Location, job
+from histoloop.server.demo_slides import load_demo_slides
+from histoloop.server.processes import Service, alone_in, running
+from histoloop.server.programs import INSIDE, Programs, install
+from histoloop.slicer.plugins import PLUGINS, xml_file
+from histoloop.store.girder.connection import API_ROOT, KEY_VARIABLE, TOKEN_VARIABLE
+
+_HOST = "127.0.0.1"
+
+log = logging.getLogger(__name__)
+
+
+@job
+def serve(
+    *,
+    home: Annotated[Location, Ask(None, kind="folder")] = "~/.histoloop",
+    port: Annotated[int, Field(ge=1, le=65535), Ask(None)] = 8080,
+    programs: Annotated[Location | None, Ask(None, None, False, "folder")] = None,
+) -> None:
+    """Run a Digital Slide Archive with the plugins, for this computer alone, until Ctrl-C.
+
+    The first run installs the server and loads some synthetic slides.
+
+    Args:
+        home: The folder for the slides, annotations, models and password.
+        port: The port that the browser connects to.
+        programs: The folder for the server's programs. The default is inside --home.
+    """
+    home = Path(home).expanduser().absolute()
+    _check_port(port)
+    with explaining(home, "use"), alone_in(home), ExitStack() as stack:
+        installed = install(Path(programs).expanduser() if programs else home / "programs")
+        password = _password(home / "admin-password")
+        services = _start(stack, installed, home, port, password)
+        site = f"http://{_HOST}:{port}"
+        page = load_demo_slides(site + API_ROOT, password, home / "demo-loaded")
+        # A password on a terminal is gone with the window; one in a log is not.
+        shown = password if sys.stdout.isatty() else f"the password in {home / 'admin-password'}"
+        log.info("Sign in as admin, with %s\nOpen %s/%s\nCtrl-C stops it.", shown, site, page)
+        with suppress(KeyboardInterrupt):
+            while True:
+                for service in services:
+                    service.check()
+                time.sleep(1)
+        log.info("Stopping.")
+
+
+def _start(
+    stack: ExitStack, programs: Programs, home: Path, port: int, password: str
+) -> list[Service]:
+    """MongoDB and Redis have no passwords, so they listen on sockets that only we can reach."""
+    logs, database = home / "logs", home / "database"
+    for folder in (logs, database):
+        folder.mkdir(mode=0o700, exist_ok=True)
+    # A socket's path may have only about 100 characters.
+    sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="histoloop-")))
+    mongo, redis = sockets / "mongo.sock", sockets / "redis.sock"
+    broker, config = f"redis+socket://{redis}", sockets / "girder.cfg"
+    config.write_text(f"[logging]\nlog_root = {str(logs)!r}\nlog_quiet = True\n")
+    environment = {k: v for k, v in os.environ.items() if k not in (KEY_VARIABLE, TOKEN_VARIABLE)}
+    environment |= {
+        "PATH": programs.search_path,
+        "GIRDER_CONFIG": str(config),
+        "GIRDER_MONGO_URI": f"mongodb://{quote(str(mongo), safe='')}/girder",
+        "GIRDER_WORKER_BROKER": broker,
+        "GIRDER_WORKER_BACKEND": broker,
+        "LARGE_IMAGE_CACHE_BACKEND": "python",
+        "NO_PROXY": ",".join(filter(None, [_HOST, os.environ.get("NO_PROXY")])),
+        "no_proxy": ",".join(filter(None, [_HOST, os.environ.get("no_proxy")])),
+        "C_FORCE_ROOT": "1",
+    }
+
+    def start(name: str, *command: str | Path) -> Service:
+        return stack.enter_context(running(name, command, logs, environment))
+
+    storage = ["--dbpath", str(database), "--wiredTigerCacheSizeGB", "1"]
+    stores = {
+        mongo: start("MongoDB", "mongod", *storage, "--bind_ip", mongo, "--nounixsocket"),
+        redis: start("Redis", "redis-server", "--port", "0", "--unixsocket", redis, "--save", ""),
+    }
+    for path, store in stores.items():
+        store.wait_until(path.exists)
+    settings = {
+        "worker.api_url": f"http://{_HOST}:{port}{API_ROOT}",
+        "worker.broker": broker,
+        "worker.backend": broker,
+    }
+    xml = {name: xml_file(name).read_text("utf-8") for name in PLUGINS}
+    wanted = {"password": password, "files": str(home / "files"), "settings": settings}
+    plugins = {"image": f"histoloop:{VERSION}", "xml": xml}
+    _prepare(programs, {**wanted, "plugins": plugins}, logs, environment)
+    address = ["--host", _HOST, "--port", str(port), "--database", environment["GIRDER_MONGO_URI"]]
+    girder = start("Girder", programs.python.with_name("girder"), "serve", *address)
+    # Started last, it is stopped first, while a training can still save its model.
+    worker = start(
+        "Worker", programs.python, INSIDE / "worker.py", sys.executable, "-m", "histoloop"
+    )
+    girder.wait_until(lambda: _is_listening(port))
+    return [*stores.values(), girder, worker]
+
+
+def _prepare(
+    programs: Programs, wanted: Mapping[str, object], logs: Path, environment: Mapping[str, str]
+) -> None:
+    with (logs / "prepare.log").open("wb") as output:
+        result = subprocess.run(
+            [programs.python, INSIDE / "prepare.py"],
+            input=json.dumps(wanted).encode(),
+            stdout=output,
+            stderr=output,
+            env=environment,
+            check=False,
+        )
+    if result.returncode:
+        raise InputError(f"The server could not be set up. The end of {output.name} says why.")
+
+
+def _password(path: Path) -> str:
+    if not path.exists():
+        path.touch(mode=0o600)
+    if not path.stat().st_size:
+        path.write_text(secrets.token_urlsafe(15) + "\n")
+    return path.read_text().strip()
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0
+
+
+def _check_port(port: int) -> None:
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise InputError(f"Cannot use port {port}: {cause}. Choose another --port.") from error

@@ -1,0 +1,1 @@
+"""The jobs as Slicer CLI plugins, which a Digital Slide Archive runs."""

@@ -1,0 +1,117 @@
+"""What all of a slide's drawings together say about one class."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import shapely
+from shapely import Geometry
+
+from histoloop.core.geometry import as_area, merged, overlaps
+from histoloop.core.layers import Shape
+from histoloop.core.truth import Fate, Lesson
+from histoloop.store.provenance import STAMP
+
+# Whoever corrects an outline has looked this far around it, as a share of its radius.
+_SEEN_AROUND = 0.3
+_SAME_OBJECT_IOU = 0.5
+
+
+@dataclass
+class Evidence:
+    """People's outlines go in first, the latest first. Then the models' own."""
+
+    drawn: list[Shape] = field(default_factory=list)
+    edits: list[Geometry] = field(default_factory=list)
+    """The drawn outlines that correct a run, or add to it."""
+    removed: list[Geometry] = field(default_factory=list)
+    accepted: list[Geometry] = field(default_factory=list)
+    unreviewed: list[Geometry] = field(default_factory=list)
+    reviewed: Geometry = field(default_factory=shapely.Polygon)
+    is_assumed_complete: bool = False
+
+    @property
+    def outlines(self) -> list[Geometry]:
+        return [shape.geometry for shape in self.drawn] + self.accepted
+
+    def add_drawn(self, shapes: Sequence[Shape], *, are_edits: bool) -> None:
+        again = _repeats([shape.geometry for shape in shapes], self.outlines)
+        fresh = [shape for index, shape in enumerate(shapes) if index not in again]
+        self.drawn += fresh
+        if are_edits:
+            self.edits += [shape.geometry for shape in fresh]
+
+    def add_found(
+        self, finds: Sequence[Geometry], reviewed: Geometry, drawn_otherwise: Sequence[Geometry]
+    ) -> None:
+        """Accept the finds in a run's reviewed area, unless a person has drawn the same object."""
+        fresh = shapely.difference(reviewed, self.reviewed)
+        shapely.prepare(fresh)
+        again = _repeats(finds, self.outlines) | _matches(finds, drawn_otherwise)
+        for index, find in enumerate(finds):
+            if index not in again:
+                (self.accepted if overlaps(fresh, find) else self.unreviewed).append(find)
+        self.add_review(reviewed)
+
+    def add_review(self, area: Geometry) -> None:
+        self.reviewed = as_area(shapely.union(self.reviewed, area))
+
+    def complete(self, usable: Geometry) -> Geometry:
+        """Where every object of the class is outlined."""
+        return usable if self.is_assumed_complete else as_area(self.reviewed & usable)
+
+    def lesson(self, usable: Geometry) -> Lesson:
+        edits = np.array(self.edits, dtype=object)
+        margins = _SEEN_AROUND * 2 * shapely.area(edits) / shapely.length(edits)
+        seen = merged([*shapely.buffer(edits, margins, quad_segs=2), *self.removed])
+        # A find that stands beside a correction has not been judged by it.
+        near = shapely.STRtree(self.unreviewed).query(seen, "intersects")
+        unjudged = merged([self.unreviewed[index] for index in near]) - merged(self.edits)
+        spots = as_area(as_area(seen - unjudged) & usable)
+        complete = self.complete(usable)
+        assumed = usable - self.reviewed - spots if self.is_assumed_complete else shapely.Polygon()
+        return Lesson(
+            tuple(self.outlines),
+            complete if self.is_assumed_complete else as_area(complete | spots),
+            as_area(assumed),
+            tuple(area for area in (*self.edits, *self.removed) if overlaps(usable, area)),
+            spots,
+        )
+
+    def fates(self, lesson: Lesson, drawn_anyhow: Sequence[Geometry]) -> Counter[Fate]:
+        """A removed find was corrected if any class now has a drawn outline in its place."""
+        shapely.prepare(lesson.area)
+        used = [shape for shape in self.drawn if overlaps(lesson.area, shape.geometry)]
+        redrawn = _repeats([shape.geometry for shape in used], self.removed)
+        # The viewer's brush and cut tools make a new element, without the model's stamp.
+        corrected = sum(STAMP in s.properties or i in redrawn for i, s in enumerate(used))
+        accepted = sum(overlaps(lesson.area, area) for area in self.accepted)
+        removed = [area for area in self.removed if overlaps(lesson.area, area)]
+        unused = len(self.outlines) - len(used) - accepted + len(self.unreviewed)
+        return Counter(
+            {
+                "drawn": len(used) - corrected,
+                "corrected": corrected,
+                "accepted": accepted,
+                "deleted": len(removed) - len(_repeats(removed, drawn_anyhow)),
+                "not used": unused,
+            }
+        )
+
+
+def _repeats(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
+    """The indices of the areas whose middle lies in one of the others."""
+    if not areas or not others:
+        return set()
+    middles = shapely.STRtree(shapely.point_on_surface(areas))
+    return set(middles.query(others, "contains")[1].tolist())
+
+
+def _matches(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
+    """The indices of the areas that are much the same as one of the others, not merely in it."""
+    ours, theirs = np.array(areas, dtype=object), np.array(others, dtype=object)
+    own, other = shapely.STRtree(theirs).query(ours, "intersects")
+    shared = shapely.area(shapely.intersection(ours[own], theirs[other]))
+    union = shapely.area(ours[own]) + shapely.area(theirs[other]) - shared
+    return set(own[shared > _SAME_OBJECT_IOU * union].tolist())

@@ -1,0 +1,1 @@
+"""Slides, annotations and results on a Girder server."""

@@ -1,0 +1,176 @@
+"""Reading an item's layers, and storing a run so that nothing is lost, doubled or half there."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import orjson
+import shapely
+
+from histoloop.core.errors import InputError
+from histoloop.core.layers import DOUBTS, HEATMAP_ENDING, Layer, name_key
+from histoloop.core.progress import report
+from histoloop.formats.dsa import Document, to_document, to_layer
+from histoloop.store.girder.connection import Record
+from histoloop.store.girder.resources import Resource
+from histoloop.store.girder.runs import EARLIER_REVIEWS, Stored, all_reviews, sort_into_runs
+from histoloop.store.provenance import stamp_in, with_shapes, with_stamp
+
+# Girder 3 refuses a request over 100 MB, and the viewer stops editing a layer well before that.
+_POINTS_PER_LAYER = 400_000
+_POINTS_PER_SHAPE = 15
+
+
+class ItemAnnotations:
+    def __init__(self, item: Resource) -> None:
+        self._item = item
+        self._connection = item.connection
+        self._reading = f"read the annotations of {item.name!r}"
+        self._saving = f"add annotations to {item.name!r}"
+
+    def read(self) -> list[Stored]:
+        return [self._read(record["_id"]) for record in self._listing()]
+
+    def check_writable(self) -> None:
+        folder = self._item.record["folderId"]
+        if not self._connection.get(f"annotation/folder/{folder}/create", self._saving):
+            raise InputError(
+                f"Cannot {self._saving}: you may only view its folder. Ask the owner for the "
+                "right to edit it, or copy the slide to a folder of yours."
+            )
+
+    def has_run_of(self, job: str) -> bool:
+        """A run that was killed halfway, or that has lost a layer, does not count."""
+        parts: dict[tuple[Any, Any], set[Any]] = {}
+        for stamp in map(_stamp, self._listing()):
+            if stamp.get("job") == job:
+                parts.setdefault((stamp.get("run"), stamp.get("parts")), set()).add(
+                    stamp.get("part")
+                )
+        return any(len(present) == count for (_, count), present in parts.items())
+
+    def add_run(self, layers: Sequence[Layer]) -> None:
+        """Store the layers, and only then remove the earlier ones that they make needless."""
+        before = self.read()
+        parts = [part for layer in layers for part in _parts(layer)]
+        facts = {"parts": len(parts), EARLIER_REVIEWS: sorted(all_reviews(before))}
+        stamp = stamp_in(layers[0].attributes)
+        try:
+            counts = []
+            for number, part in enumerate(parts):
+                report(f"Saving the layers of {self._item.name}", number / len(parts))
+                document = to_document(with_stamp(part, part=number, **facts))
+                self._post(document, stamp["run"], number)
+                counts.append(len(document["elements"]))
+            others = self._confirm(stamp["run"], counts)
+        except BaseException:
+            with suppress(InputError):
+                for record in self._listing():
+                    if _stamp(record).get("run") == stamp["run"]:
+                        self._remove_unless_changed(record)
+            raise
+        report(f"Saving the layers of {self._item.name}", 1)
+        # Whoever saved something in the meantime may be working on the earlier run.
+        if {r["_id"]: r["_version"] for r in others} == {e.id: e.version for e in before}:
+            needless = {entry.id for entry in _superseded(before, layers)}
+            for record in others:
+                if record["_id"] in needless:
+                    # Another user's layer may not be ours to remove. Then both stay.
+                    with suppress(InputError):
+                        self._remove_unless_changed(record)
+
+    def _listing(self) -> list[Record]:
+        return list(self._connection.pages("annotation", self._reading, itemId=self._item.id))
+
+    def _read(self, identifier: str) -> Stored:
+        record = self._connection.get(f"annotation/{identifier}", self._reading)
+        try:
+            layer = to_layer(record["annotation"])
+        except ValueError as error:
+            raise InputError(f"Cannot {self._reading}: {error}.") from error
+        return Stored(
+            record["_id"],
+            record["_version"],
+            datetime.fromisoformat(record["created"]),
+            datetime.fromisoformat(record["updated"]),
+            layer,
+            any(element.get("label") for element in record["annotation"]["elements"]),
+        )
+
+    def _post(self, document: Document, run: str, part: int) -> None:
+        body, headers = orjson.dumps(document), {"Content-Type": "application/json"}
+        client, target = self._connection.client, {"itemId": self._item.id}
+
+        def send() -> Record:
+            # Unlike the route for many layers, this one also serves those who may only annotate.
+            client.post("annotation", target, data=body, headers=headers, jsonResp=False)
+            return target
+
+        def landed() -> Record | None:
+            stamps = ((record, _stamp(record)) for record in self._listing())
+            return next(
+                (r for r, s in stamps if (s.get("run"), s.get("part")) == (run, part)), None
+            )
+
+        self._connection.create(self._saving, send, landed)
+
+    def _confirm(self, run: str, counts: Sequence[int]) -> list[Record]:
+        """Check that each part is there once and whole. Returns the slide's other layers."""
+        others: list[Record] = []
+        found: dict[int, Record] = {}
+        for record in self._listing():
+            stamp = _stamp(record)
+            if stamp.get("run") != run:
+                others.append(record)
+            elif found.setdefault(stamp["part"], record) is not record:
+                # A request that seemed lost arrived after its retry.
+                self._remove_unless_changed(record)
+        for part, count in enumerate(counts):
+            record = found.get(part, {})
+            is_edited = record.get("created") != record.get("updated")
+            if not record or (record.get("_elementCount", count) != count and not is_edited):
+                raise InputError(f"Cannot {self._saving}: the server did not keep them all.")
+        return others
+
+    def _remove_unless_changed(self, record: Record) -> None:
+        """Girder has no conditional delete, but it keeps what is deleted: undo if someone saved."""
+        if record["created"] != record["updated"]:
+            return
+        client, path = self._connection.client, f"annotation/{record['_id']}"
+        self._connection.persist(self._saving, lambda: client.delete(path))
+        latest = self._connection.get(f"{path}/history", self._saving, limit=1)
+        if latest and latest[0]["_version"] != record["_version"]:
+            undo = {"version": latest[0]["_version"]}
+            self._connection.persist(
+                self._saving, lambda: client.put(f"{path}/history/revert", undo)
+            )
+
+
+def _stamp(record: Record) -> Mapping[str, Any]:
+    return stamp_in(record.get("annotation", {}).get("attributes"))
+
+
+def _parts(layer: Layer) -> list[Layer]:
+    """A layer in pieces of the same name, each small enough to send and to edit."""
+    geometries = np.array([shape.geometry for shape in layer.shapes], dtype=object)
+    weights = shapely.get_num_coordinates(geometries) + _POINTS_PER_SHAPE
+    starts = np.flatnonzero(np.diff(weights.cumsum() // _POINTS_PER_LAYER)) + 1
+    if not len(starts):
+        return [layer]
+    pieces = np.split(np.arange(len(geometries)), starts)
+    return [with_shapes(layer, [layer.shapes[index] for index in piece]) for piece in pieces]
+
+
+def _superseded(entries: Sequence[Stored], layers: Sequence[Layer]) -> Iterator[Stored]:
+    """The layers of untouched runs whose classes the new run has found anew, over their area."""
+    names = {name_key(layer.name) for layer in layers} - {DOUBTS}
+    area = shapely.box(*stamp_in(layers[0].attributes)["area"])
+    for run in sort_into_runs(entries)[1]:
+        earlier = stamp_in(run.own[0].layer.attributes).get("area")
+        if not earlier or run.holds_work() or not area.covers(shapely.box(*earlier)):
+            continue
+        keys = [name_key(entry.layer.name).removesuffix(HEATMAP_ENDING) for entry in run.own]
+        if names.intersection(keys):
+            yield from (e for e, key in zip(run.own, keys, strict=True) if key in {*names, DOUBTS})

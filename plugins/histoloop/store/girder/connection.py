@@ -1,0 +1,162 @@
+"""Talking to Girder: signing in, retries that cannot duplicate, and plain errors."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from functools import cached_property
+from http import HTTPStatus
+from typing import Any, TypeAlias, TypeVar
+from urllib.parse import urlsplit
+
+import requests
+from girder_client import GirderClient, HttpError
+
+from histoloop.core.errors import InputError
+
+Record: TypeAlias = dict[str, Any]
+Result = TypeVar("Result")
+
+API_ROOT = "/api/v1"
+KEY_VARIABLE, TOKEN_VARIABLE = "GIRDER_API_KEY", "GIRDER_TOKEN"
+
+# Long enough in all for a server to restart.
+_PAUSES_S = (0.5, 1, 2, 4, 8, 15, 30)
+# The server says nothing while it stores a large layer.
+_TIMEOUTS_S = (10, 900)
+_PAGE = 500
+
+
+class _Session(requests.Session):
+    def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
+        """A download may be redirected to S3 or any linked site, which must not get the token."""
+        super().rebuild_auth(prepared_request, response)
+        if self.should_strip_auth(response.request.url, prepared_request.url):
+            prepared_request.headers.pop("Girder-Token", None)
+
+    def request(self, *args: Any, **options: Any) -> requests.Response:
+        return super().request(*args, **{"timeout": _TIMEOUTS_S, **options})
+
+
+class Connection:
+    """`doing` completes "Cannot ...", for the message if a call fails."""
+
+    def __init__(self, api: str) -> None:
+        self.api = api
+        self.client = GirderClient(apiUrl=api)
+        self._session = ExitStack()
+        self._session.enter_context(self.client.session(_Session()))
+
+    @property
+    def site(self) -> str:
+        return self.api.removesuffix(API_ROOT)
+
+    @cached_property
+    def viewer(self) -> str:
+        page = self.get("histomicsui/settings", "find HistomicsUI")["histomicsui.webroot_path"]
+        return f"{self.site}/{page}"
+
+    def get(self, path: str, doing: str, **parameters: object) -> Any:
+        return self.persist(doing, lambda: self.client.get(path, parameters))
+
+    def pages(self, path: str, doing: str, **parameters: object) -> Iterator[Record]:
+        """Every record of a listing. By id, a record that is added meanwhile shifts no page."""
+        offset = 0
+        while True:
+            page = self.get(path, doing, **parameters, sort="_id", limit=_PAGE, offset=offset)
+            yield from page
+            if len(page) < _PAGE:
+                return
+            offset += _PAGE
+
+    def create(
+        self, doing: str, send: Callable[[], Record], landed: Callable[[], Record | None]
+    ) -> Record:
+        """A lost answer does not mean a lost request, so look before sending it again."""
+        attempts = 0
+
+        def attempt() -> Record:
+            nonlocal attempts
+            attempts += 1
+            return (attempts > 1 and landed()) or send()
+
+        return self.persist(doing, attempt)
+
+    def persist(self, doing: str, call: Callable[[], Result]) -> Result:
+        """Repeat a call that does no harm if it happens twice, until the server answers."""
+        pauses = iter(_PAUSES_S)
+        while True:
+            try:
+                return call()
+            except requests.RequestException as error:
+                is_refusal = isinstance(error, HttpError) and _is_final(error.status)
+                if is_refusal or (pause := next(pauses, None)) is None:
+                    # The library's own message may hold the whole request.
+                    raise InputError(f"Cannot {doing}: {self._cause(error)}") from None
+            time.sleep(pause)
+
+    def sign_in(self, environment: Mapping[str, str]) -> None:
+        """With neither a token nor a key, only what is public can be read."""
+        if token := environment.get(TOKEN_VARIABLE, "").strip():
+            self.client.setToken(token if token.isascii() and token.isalnum() else "invalid")
+            if not self.get("token/current", "sign in"):
+                raise InputError(
+                    f"The token for {self.site} is wrong or has expired. "
+                    "Sign in again and start the job anew."
+                )
+        elif key := environment.get(KEY_VARIABLE, "").strip():
+            # girder-client would put the key in the address, and so in the server's log.
+            answer = self.persist(
+                f"sign in to {self.site} with {KEY_VARIABLE}",
+                lambda: self.client.post("api_key/token", data={"key": key}),
+            )
+            self.client.setToken(answer["authToken"]["token"])
+
+    def _cause(self, error: requests.RequestException) -> str:
+        if not isinstance(error, HttpError):
+            return f"{self.site} does not answer ({type(error).__name__})."
+        if error.status == HTTPStatus.UNAUTHORIZED:
+            if self.client.token:
+                return "the sign-in has expired, or its key does not allow that."
+            return f"you are not signed in. Put an API key in {KEY_VARIABLE}."
+        if error.status == HTTPStatus.FORBIDDEN:
+            return "you lack the rights. Ask the owner to share it with you."
+        try:
+            said = str(error.response.json()["message"])[:300]
+        except (ValueError, KeyError, TypeError):
+            said = f"status {error.status}"
+        return f"the server says: {said.replace(self.client.token or chr(0), '...').rstrip('.')}."
+
+
+def connect(address: str, environment: Mapping[str, str] = os.environ) -> Connection:
+    """Reach the Girder that serves a page, and sign in."""
+    parts = urlsplit(address)
+    if parts.scheme not in ("http", "https") or not parts.netloc or "@" in parts.netloc:
+        raise InputError(
+            "A server's address starts with http:// or https://, and holds no password."
+        )
+    origin, path = f"{parts.scheme}://{parts.netloc}", parts.path.split(API_ROOT)[0].rstrip("/")
+    # The page may be the viewer, and Girder itself may be mounted below the site's root.
+    steps = path.split("/")
+    for depth in range(len(steps), 0, -1):
+        connection = Connection(origin + "/".join(steps[:depth]) + API_ROOT)
+        if _is_girder(connection):
+            connection.sign_in(environment)
+            return connection
+    raise InputError(f"No Digital Slide Archive answers at {origin}{path}. Check the address.")
+
+
+def _is_girder(connection: Connection) -> bool:
+    try:
+        answer = connection.client.get("system/version")
+    except (requests.ConnectionError, requests.Timeout) as error:
+        raise InputError(
+            f"Cannot reach {connection.site} ({type(error).__name__}). Check the address."
+        ) from None
+    except (requests.RequestException, ValueError):
+        return False
+    return isinstance(answer, dict) and "release" in answer
+
+
+def _is_final(status: int) -> bool:
+    return status < HTTPStatus.INTERNAL_SERVER_ERROR and status != HTTPStatus.TOO_MANY_REQUESTS

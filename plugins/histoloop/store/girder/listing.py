@@ -1,0 +1,56 @@
+"""Finding the slides in a server's folder and its subfolders."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from histoloop.core.errors import InputError
+from histoloop.slides.companions import SLIDE_SUFFIXES, companion_folder, suffix_of
+from histoloop.store.girder.case import GirderCase
+from histoloop.store.girder.resources import Resource
+from histoloop.store.girder.slide_files import Neighbours, is_dicom
+
+
+def girder_cases(source: Resource) -> list[GirderCase]:
+    if source.kind != "folder":
+        item = source.up_to("item")
+        return [GirderCase(item.name, item, Neighbours(item.up_to("folder")))]
+    cases = list(_walk(source, ""))
+    if not cases:
+        raise InputError(f"The folder {source.name!r} holds no slides.")
+    # A name may itself hold a slash.
+    uses = Counter(case.name for case in cases)
+    for number, case in enumerate(cases, 1):
+        if uses[case.name] > 1:
+            case.name += f" ({number})"
+    return cases
+
+
+def _walk(folder: Resource, prefix: str) -> Iterator[GirderCase]:
+    neighbours = Neighbours(folder)
+    slides = [
+        item
+        for item in sorted(neighbours.items.values(), key=lambda item: item.name)
+        if item.record.get("largeImage", {}).get("fileId") or suffix_of(item.name) in SLIDE_SUFFIXES
+    ]
+    extra = _extra_dicom_items(neighbours) if any(map(is_dicom, slides)) else set()
+    for item in slides:
+        if item.id not in extra:
+            yield GirderCase(prefix + item.name, item, neighbours)
+    companions = {companion_folder(item.name) for item in slides}
+    for child in sorted(folder.children("folder"), key=lambda child: child.name):
+        if child.name not in companions and not child.name.startswith("."):
+            yield from _walk(child, f"{prefix}{child.name}/")
+
+
+def _extra_dicom_items(neighbours: Neighbours) -> set[str]:
+    """Each file of a series is an item. It counts once: where people drew, or at its finest."""
+    series = defaultdict(list)
+    for file, part in sorted(neighbours.dicom, key=lambda entry: -entry[1].width):
+        series[part.series].append(file.record["itemId"])
+    kept: set[str] = set()
+    for items in series.values():
+        counts = neighbours.folder.connection.get(
+            "annotation/counts", f"list {neighbours.folder.name!r}", items=",".join(items)
+        )
+        kept.update([item for item in items if counts.get(item)] or items[:1])
+    return {item for items in series.values() for item in items} - kept

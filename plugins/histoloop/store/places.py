@@ -1,0 +1,97 @@
+"""Paths and server addresses, behind one interface. girder-client loads only for an address."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, TypeAlias
+
+from histoloop.core.errors import InputError
+from histoloop.core.files import check_writable, write_whole
+from histoloop.store.case import Case
+from histoloop.store.local_listing import local_cases
+
+if TYPE_CHECKING:
+    from histoloop.store.girder.folder import GirderFolder
+
+Location: TypeAlias = Path | str
+"""A path, or the address of something on a server."""
+
+_FETCH_LIMIT_MIB = 2048
+
+
+class Folder(Protocol):
+    """Where a job's files go."""
+
+    def put(self, name: str, content: bytes, facts: Mapping[str, object] | None = None) -> str:
+        """Store a file whole, with `facts` if the store keeps any, and say where it is."""
+
+
+@dataclass(frozen=True)
+class LocalFolder:
+    path: Path
+
+    def put(self, name: str, content: bytes, facts: Mapping[str, object] | None = None) -> str:
+        write_whole(self.path / name, content)
+        return str(self.path / name)
+
+
+def is_address(location: object) -> bool:
+    return isinstance(location, str) and location.lower().startswith(("http://", "https://"))
+
+
+def cases_at(source: Location, results: Location | None = None) -> Sequence[Case]:
+    if is_address(results) or (is_address(source) and results is not None):
+        raise InputError(
+            "Outlines go on the slide if that is on a server, and else in a folder here."
+        )
+    if not is_address(source):
+        return local_cases(Path(source), None if results is None else Path(results))
+    from histoloop.store.girder.listing import girder_cases
+    from histoloop.store.girder.resources import resource_at
+
+    return girder_cases(resource_at(str(source)))
+
+
+@contextmanager
+def as_file(location: Location) -> Iterator[Path]:
+    """The file itself, or a passing copy of one on a server."""
+    if not is_address(location):
+        yield Path(location)
+        return
+    from histoloop.store.girder.resources import resource_at
+    from histoloop.store.girder.transfer import download
+
+    file = resource_at(str(location)).only_file()
+    if file.record.get("size", 0) > _FETCH_LIMIT_MIB << 20:
+        raise InputError(f"{file.name} is larger than the limit of {_FETCH_LIMIT_MIB} MiB.")
+    with tempfile.TemporaryDirectory(prefix="histoloop-") as folder:
+        path = download(file, Path(folder))
+        try:
+            yield path
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), file.name)) from error
+
+
+def server_folder(output: Location | None, source: object, default: str) -> "GirderFolder | None":
+    """The folder that `output` names, or else the subfolder `default` beside a server's slides."""
+    if output is None and not is_address(source):
+        raise InputError("--output is needed, unless the slides are on a server.")
+    if output is not None and not is_address(output):
+        return None
+    from histoloop.store.girder.folder import GirderFolder
+    from histoloop.store.girder.resources import resource_at
+
+    if output is None:
+        return GirderFolder(resource_at(str(source)).up_to("folder"), default)
+    return GirderFolder(resource_at(str(output)))
+
+
+def report_folder(output: Location | None, source: object, kind: str, *files: str) -> Folder:
+    """A place for these files, checked ahead of the work. A server gets a new, numbered folder."""
+    if folder := server_folder(output, source, "Reports"):
+        return folder.below(folder.numbered(kind))
+    for name in files:
+        check_writable(Path(str(output)) / name)
+    return LocalFolder(Path(str(output)))
