@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 
+from archive import Person, serving
 from support import run, write_colour_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -19,3 +20,17 @@ def demo(tmp_path_factory):
     result = run("demo", "--output", folder)
     assert result.returncode == 0, result.stderr
     return folder
+
+
+@pytest.fixture(scope="session")
+def archive(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("archive") / "home") as running:
+        yield running
+
+
+@pytest.fixture
+def person(archive, monkeypatch):
+    """Their key is in the environment, as it would be for the command line."""
+    user = Person(archive)
+    monkeypatch.setenv("GIRDER_API_KEY", user.key)
+    return user

@@ -22,6 +22,8 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared with real data is absent")
 
 GLASS, PINK, RED, BLUE = (240, 240, 240), (200, 150, 200), (200, 150, 40), (40, 150, 200)
+HALF_RED = (200, 150, 120)
+"""The colour model gives even odds on this."""
 IDENTITY = np.array([[1.0, 0, 0], [0, 1, 0]])
 
 
@@ -41,8 +43,8 @@ def paint(width, height, areas=(), ground=PINK):
     return pixels
 
 
-def write_slide(path, *, red=(), blue=(), size=(900, 700), mpp=1.0, ground=PINK):
-    areas = [*((area, RED) for area in red), *((area, BLUE) for area in blue)]
+def write_slide(path, *, red=(), blue=(), painted=(), size=(900, 700), mpp=1.0, ground=PINK):
+    areas = [*((area, RED) for area in red), *((area, BLUE) for area in blue), *painted]
     write_pyramid(path, paint(*size, areas, ground), mpp=mpp)
     return path
 

@@ -116,7 +116,8 @@ def to_document(layer: Layer) -> Document:
             areas, _rings([part for _, part in areas]), strict=True
         )
     ]
-    if layer.heatmap:
+    # The server fails on a heatmap without points.
+    if layer.heatmap and len(layer.heatmap.points):
         elements.append(_heatmap_element(layer.heatmap, ",".join(map(str, colour))))
     return {
         "name": layer.name,

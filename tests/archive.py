@@ -1,0 +1,154 @@
+"""A real Digital Slide Archive, started by `histoloop serve`, and people who use it."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import time
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from girder_client import GirderClient
+
+from histoloop.core.layers import Layer, Shape
+from histoloop.core.version import VERSION
+from histoloop.formats.dsa import to_document
+from support import command
+
+PROGRAMS = Path(__file__).parents[1] / ".server"
+SUCCESS, ERROR, CANCELLED = 3, 4, 5
+
+
+def need(*programs):
+    """Any one of these. In CI, a missing program fails the test."""
+    path = next(filter(None, map(shutil.which, programs)), None)
+    if not path:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{programs[0]} is not installed")
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.2)
+    return result
+
+
+@dataclass
+class Archive:
+    home: Path
+    site: str
+    process: subprocess.Popen
+    output: str
+
+    def sign_in(self, login, password):
+        client = GirderClient(apiUrl=f"{self.site}/api/v1")
+        client.authenticate(login, password)
+        return client
+
+    def admin(self):
+        return self.sign_in("admin", (self.home / "admin-password").read_text().strip())
+
+
+@contextmanager
+def serving(home, port=None):
+    if not (PROGRAMS / "installed").exists():
+        need("micromamba", "mamba", "conda", "mongod")
+    port = port or free_port()
+    arguments = command("serve", "--home", home, "--programs", PROGRAMS, "--port", port)
+    with subprocess.Popen(
+        arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        try:
+            output = ""
+            while "Ctrl-C" not in output:
+                assert (line := process.stdout.readline()), output
+                output += line
+            yield Archive(home, f"http://127.0.0.1:{port}", process, output)
+        finally:
+            process.terminate()
+            process.communicate(timeout=90)
+
+
+class Person:
+    """An ordinary user with a folder of their own."""
+
+    def __init__(self, archive):
+        self.site, self.login, self.password = archive.site, f"u{uuid.uuid4().hex}", "long enough"
+        self.id = archive.admin().createUser(
+            self.login, f"{self.login}@example.org", "Test", "User", self.password
+        )["_id"]
+        self.client = archive.sign_in(self.login, self.password)
+        self.key = self.client.post("api_key", {"name": "tests"})["key"]
+        self.study = self.client.createFolder(self.id, "Study", parentType="user", public=False)[
+            "_id"
+        ]
+
+    def address(self, kind="folder", identifier=None):
+        return f"{self.site}/#user/{self.id}/{kind}/{identifier or self.study}"
+
+    def subfolder(self, name, parent=None):
+        return self.client.createFolder(parent or self.study, name, reuseExisting=True)["_id"]
+
+    def items(self, folder):
+        return {item["name"]: item for item in self.client.listItem(folder)}
+
+    def upload(self, path, folder=None, name=None):
+        with Path(path).open("rb") as file:
+            size, name = Path(path).stat().st_size, name or Path(path).name
+            return self.client.uploadStreamToFolder(folder or self.study, file, name, size)
+
+    def download(self, item):
+        (file,) = self.client.listFile(item["_id"])
+        return self.client.get(f"file/{file['_id']}/download", jsonResp=False).content
+
+    def draw(self, item, name, *areas, group=""):
+        document = to_document(Layer(name, tuple(Shape(area, group) for area in areas)))
+        for element in [] if group else document["elements"]:
+            del element["group"]
+        return self.client.post("annotation", {"itemId": item}, json=document)["_id"]
+
+    def layers(self, item):
+        """The oldest first."""
+        return [
+            {"_id": r["_id"], **r["annotation"]} for r in self.client.get(f"annotation/item/{item}")
+        ]
+
+    def edit(self, layer, change):
+        document = self.client.get(f"annotation/{layer['_id']}")["annotation"]
+        change(document)
+        self.client.put(f"annotation/{layer['_id']}", json=document)
+
+    def share(self, other, level):
+        access = {"users": [{"id": self.id, "level": 2}, {"id": other.id, "level": level}]}
+        self.client.put(
+            f"folder/{self.study}/access", {"access": json.dumps(access), "recurse": True}
+        )
+
+    def submit(self, plugin, **settings):
+        """Start a job as a script would, through the REST API."""
+        routes = self.client.get("slicer_cli_web/docker_image")["histoloop"][VERSION]
+        values = {"girderApiUrl": "", "girderToken": "", **settings}
+        return self.client.post(routes[plugin]["run"].lstrip("/"), data=values)["_id"]
+
+    def job(self, identifier):
+        job = self.client.get(f"job/{identifier}")
+        return job | {"log": "".join(job.get("log", ()))}
+
+    def outcome(self, identifier):
+        return eventually(lambda: (job := self.job(identifier))["status"] in (3, 4, 5) and job, 300)
+
+
+def page_text(html):
+    return " ".join(re.sub(r"(?s)<style>.*</style>|<[^>]+>", " ", html).split())
