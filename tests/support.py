@@ -81,6 +81,11 @@ def edit_json(path, change):
     path.write_text(json.dumps(documents))
 
 
+def add_layers(path, **areas_by_name):
+    layers = [Layer(name, tuple(map(Shape, areas))) for name, areas in areas_by_name.items()]
+    edit_json(path, lambda documents: documents.extend(map(to_document, layers)))
+
+
 class ColourNetwork(torch.nn.Module):
     """Finds RED and BLUE exactly, so that any error is the pipeline's."""
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from histoloop import Recipe, read_model
 from histoloop.core.grid import PixelSize
 from histoloop.core.truth import Lesson, Truth
-from histoloop.models.card import Head
+from histoloop.models.card import Head, Training
 from histoloop.slides.opening import open_slide
 from histoloop.slides.pyramid_writer import write_pyramid
 from histoloop.training.example import Example
@@ -18,7 +18,7 @@ from histoloop.training.loss import Targets, loss_terms
 from histoloop.training.patches import Patches
 from histoloop.training.planning import arrange_heads, choose_mpp, describe_classes
 from histoloop.training.reading import SlideCache
-from histoloop.training.split import hold_out
+from histoloop.training.split import hold_out, slide_records
 from support import BLUE, GLASS, PINK, RED, disc, paint
 
 WHOLE, NOWHERE = shapely.box(0, 0, 3000, 3000), shapely.Polygon()
@@ -168,3 +168,18 @@ def test_the_learning_rate_rises_holds_and_falls():
     rates = [recipe.rate_at(progress, 1.0) for progress in (0, 0.1, 0.3, 0.75, 1)]
 
     assert rates == pytest.approx([0.1, 0.55, 1, 0.4, 0.2])
+
+
+def test_corrected_slides_are_trained_on_and_the_parents_held_out_slides_stay(colour_model):
+    spot = [disc(9, 9, 5)]
+    examples = [example(str(n), a=spot, fixes=spot * (n >= 6)) for n in range(9)]
+    records = slide_records(examples[:4], examples[4:5], None)
+    training = Training(histoloop="", start="", seed=0, settings={}, slides=records)
+    parent = read_model(colour_model).card.model_copy(update={"training": training})
+
+    def held(share, among=examples):
+        return [[e.name for e in hold_out(among, ["a"], share, s, parent)[1]] for s in range(5)]
+
+    assert held(0.1) == [["4"]] * 5
+    assert held(0.5) == [["4", "5"]] * 5
+    assert held(0.5, examples[:4] + examples[6:]) == [[]] * 5

@@ -7,11 +7,11 @@ from histoloop import InputError, segment
 from histoloop.core.layers import Layer, Shape
 from histoloop.formats.annotations import read_layers
 from histoloop.formats.dsa import to_document
-from histoloop.jobs.options import Scale
+from histoloop.jobs.options import Scale, facts
 from histoloop.jobs.outlined import gather
 from histoloop.store.local_listing import local_cases
 from histoloop.store.provenance import are_untouched
-from support import aperio, disc, edit_json, write_layers, write_slide
+from support import add_layers, aperio, disc, edit_json, write_layers, write_slide
 
 ONE, TWO = disc(200, 200, 50), disc(600, 400, 80)
 
@@ -82,11 +82,6 @@ def test_model_output_is_truth_only_inside_a_reviewed_region(slide, colour_model
     edit_json(path, lambda documents: documents.append(region))
     assert counts(slide, ["red"]) == {"red": 1}
     assert outlined(slide).slides[0].truth.region.area == 160_000
-
-
-def add_layers(path, **areas_by_name):
-    layers = [Layer(name, tuple(map(Shape, areas))) for name, areas in areas_by_name.items()]
-    edit_json(path, lambda documents: documents.extend(map(to_document, layers)))
 
 
 LEFT, RIGHT = shapely.box(0, 0, 400, 700), shapely.box(400, 0, 900, 600)
@@ -182,3 +177,26 @@ def test_thumbnails_and_hidden_files_are_not_slides(slide):
         slide.with_name(name).touch()
 
     assert [case.name for case in local_cases(slide.parent)] == ["a.tif", "tile.jpg"]
+
+
+def test_subfolders_are_searched_once_and_mirrored_in_the_output(slide, colour_model, tmp_path):
+    for folder in ("x/y", ".hidden"):
+        (tmp_path / folder).mkdir(parents=True)
+        write_slide(tmp_path / folder / "a.tif")
+    (tmp_path / "x/loop").symlink_to(tmp_path)
+    (tmp_path / "x/mask.png").touch()
+    (table := tmp_path / "t.csv").write_text("slide,site\nC:\\scans\\X\\y\\a,north\n")
+
+    outcomes = segment(tmp_path, model=colour_model, output=tmp_path / "out")
+
+    assert [outcome.slide for outcome in outcomes] == ["a.tif", "x/y/a.tif"]
+    assert (tmp_path / "out/x/y/a.json").exists()
+    assert facts(local_cases(tmp_path), "site", table) == {"x/y/a.tif": "north"}
+
+
+def test_outlines_in_a_layer_that_nobody_named_are_one_class(slide):
+    names = {f"Annotation 2027-01-02 10:0{n}": areas for n, areas in enumerate(([ONE], [TWO], []))}
+    path = write_layers(slide.with_suffix(".json"), **names)
+    edit_json(path, lambda documents: [e.pop("group") for d in documents for e in d["elements"]])
+
+    assert counts(slide) == {"structure": 2}

@@ -91,6 +91,8 @@ def _start(
         "NO_PROXY": ",".join(filter(None, [_HOST, os.environ.get("NO_PROXY")])),
         "no_proxy": ",".join(filter(None, [_HOST, os.environ.get("no_proxy")])),
         "C_FORCE_ROOT": "1",
+        # Jobs share the cores with the viewer, and then threads that spin halve training's speed.
+        "OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE"),
     }
 
     def start(name: str, *command: str | Path) -> Service:

@@ -21,7 +21,7 @@ _FIRST_STEP, _TRUSTED_STEP = 30, 120
 # One slide's estimate is noisy. All slides together weigh in as this many objects.
 _POOL_OBJECTS = 10
 # Some look-alikes are false finds, and the more so the more was outlined.
-_PENALTY_PER_SHARE = 0.25
+_PENALTY_PER_SHARE = 0.6
 
 
 class Gaps:
@@ -61,9 +61,9 @@ class Gaps:
         np.add.at(self._samples, slides, 1)
         self._tissue[slides, 0] = batch.tissue[at_random]
 
-    def penalties(self, batch: Batch) -> Floats:
-        """[patch, head]: the weight of a look-alike in the loss."""
-        shares = self.shares()[batch.slide]
+    def penalties(self) -> Floats:
+        """The weight of a look-alike in the loss."""
+        shares = self.shares()
         return np.where(np.isnan(shares), 1, _PENALTY_PER_SHARE * shares).astype(np.float32)
 
     def shares(self) -> Coordinates:

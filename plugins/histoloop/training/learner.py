@@ -48,7 +48,7 @@ class Learner:
         encoder, decoder = self._optimiser.param_groups
         encoder["lr"].fill_(rate)
         decoder["lr"].fill_(rate * recipe.last_layer_gradient_multiplier)
-        arrays = (*batch[:4], self.gaps.penalties(batch))
+        arrays = (*batch[:4], self.gaps.penalties()[batch.slide])
         result = self._descend(*map(torch.from_numpy, arrays)).cpu()
         if not result[0].isfinite():
             raise InputError(f"Training diverged at step {self.steps}. Lower --learning-rate.")
@@ -59,10 +59,12 @@ class Learner:
     def quality(self, batches: Sequence[Batch]) -> float:
         """Soft Dice, pooled over the batches and averaged over the classes."""
         self.network.eval()
+        # Held-out slides are taken to be outlined as thoroughly as the others.
+        usual = torch.from_numpy(self.gaps.penalties().mean(0, keepdims=True)).to(self._device)
         sums = []
         for batch in batches:
             pixels, *targets = (torch.from_numpy(part).to(self._device) for part in batch[:4])
-            sums.append(loss_terms(self._card, self._logits(pixels), Targets(*targets))[1])
+            sums.append(loss_terms(self._card, self._logits(pixels), Targets(*targets), usual)[1])
         return float(soft_dice(torch.stack(sums).sum(0)))
 
     def _descend_once(

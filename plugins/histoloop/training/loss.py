@@ -12,7 +12,7 @@ from histoloop.models.card import ModelCard
 _IMPOSSIBLE = -1e4
 # Whoever drew an outline has seen this many samples around it, so its edge is always taught.
 _SEEN_SAMPLES = 4
-_SUSPECT, _CONFIDENT = 0.3, 0.7
+_SUSPECT, _CONFIDENT = 0.4, 0.7
 
 
 class Targets(NamedTuple):

@@ -1,0 +1,116 @@
+"""HistomicsUI in a real browser, used as a pathologist would use it."""
+
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from archive import need
+from histoloop.core.version import VERSION
+
+FLAGS = [
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+    *("--disable-quic", "--use-angle=swiftshader", "--enable-unsafe-swiftshader"),
+]
+MAP = "jQuery('.geojs-map').first().data('data-geojs-map')"
+
+
+@contextmanager
+def browsing(person):
+    """Signs in through the form. Any request to another site is stopped, and fails the test."""
+    program, outside = need("chromium", "chromium-browser", "google-chrome"), []
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
+        context = browser.new_context(viewport={"width": 1500, "height": 1000})
+        context.set_default_timeout(60_000)
+        context.route(
+            lambda url: url.startswith("http") and not url.startswith(person.site),
+            lambda route: (outside.append(route.request.url), route.abort()),
+        )
+        page = context.new_page()
+        page.goto(f"{person.site}/histomics")
+        page.click(".g-login")
+        page.fill("#g-login", person.login)
+        page.fill("#g-password", person.password)
+        page.click("#g-login-button")
+        expect(page.locator("#g-login")).to_be_hidden()
+        yield Viewer(page, person.site)
+        browser.close()
+    assert outside == []
+
+
+class Viewer:
+    def __init__(self, page, site):
+        self.page, self.site = page, site
+
+    def open(self, item):
+        self.page.goto("about:blank")
+        self.page.goto(f"{self.site}/histomics#?image={item}")
+        self.page.wait_for_url("**bounds=**")
+
+    def choose(self, plugin):
+        self.page.click(".h-analyses-dropdown-link")
+        self.page.click(".h-analyses-dropdown a[data-name=histoloop]")
+        self.page.click(f".h-analyses-dropdown a:text-is('{VERSION}')")
+        with self.page.expect_response("**/xml"):
+            self.page.click(f".h-analysis-item[data-cli={plugin}]")
+
+    def setting(self, label):
+        return self.page.locator("#h-analysis-panel").get_by_label(label, exact=True)
+
+    def set_advanced(self, values):
+        self.page.click(".s-panel-title:text-is('Advanced')")
+        for label, value in values.items():
+            self.setting(label).fill(value)
+            self.setting(label).blur()
+
+    def submit(self):
+        with self.page.expect_response("**/run") as answer:
+            self.page.click(".s-info-panel-submit")
+        return answer.value.json()["_id"]
+
+    def layer(self, group, identifier):
+        folder = self.page.locator(f".h-annotation-group[data-group-name='{group}']")
+        if "h-group-collapsed" in folder.get_attribute("class"):
+            folder.locator(".h-annotation-group-name").click()
+        return folder.locator(f".h-annotation[data-id='{identifier}']")
+
+    def shown_polygons(self):
+        return self.page.evaluate(
+            f"{MAP}.layers().flatMap(layer => layer.features ? layer.features() : [])"
+            ".filter(feature => feature.featureType === 'polygon')"
+            ".reduce((count, feature) => count + feature.data().length, 0)"
+        )
+
+    def saving(self):
+        return self.page.expect_response(
+            lambda answer: "/annotation" in answer.url and answer.request.method != "GET"
+        )
+
+    def delete(self, element):
+        with self.saving():
+            self.page.click(f".h-element[data-id='{element}'] .h-delete-element")
+
+    def extend(self, group, start, end):
+        """Shift-drag a rectangle, which joins it to the outlines of that group that it touches."""
+        self.page.select_option(".h-style-group", group)
+        self.page.click(".h-draw[data-type=rectangle]")
+        frame = self.page.locator(".geojs-map").first.bounding_box()
+        points = [
+            self.page.evaluate(f"([x, y]) => {MAP}.gcsToDisplay({{x, y}})", p) for p in (start, end)
+        ]
+        (x0, y0), (x1, y1) = ((frame["x"] + p["x"], frame["y"] + p["y"]) for p in points)
+        with self.saving():
+            self.page.mouse.move(x0, y0)
+            self.page.keyboard.down("Shift")
+            self.page.mouse.down()
+            self.page.mouse.move(x1, y1, steps=8)
+            self.page.mouse.up()
+            self.page.keyboard.up("Shift")
+
+    def add_layer(self, name):
+        self.page.click(".h-create-annotation")
+        self.page.fill("#h-annotation-name", name)
+        with self.saving():
+            self.page.click(".modal .h-submit")
+        expect(self.page.locator("#h-annotation-name")).to_be_hidden()
