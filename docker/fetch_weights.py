@@ -7,7 +7,10 @@ from pathlib import Path
 from histoloop.models.designs import DESIGNS
 from histoloop.models.weights import imagenet_file
 
-folder = Path(sys.argv[1])
+folder, wanted = Path(sys.argv[1]), set(sys.argv[2:] or ["small"])
+if unknown := wanted - DESIGNS.keys():
+    sys.exit(f"There is no network {min(unknown)!r}. Choose from {', '.join(DESIGNS)}.")
 folder.mkdir(parents=True, exist_ok=True)
-for network in sys.argv[2:] or ["small"]:
-    shutil.copyfile(imagenet_file(network), folder / f"{DESIGNS[network].encoder}.safetensors")
+for network, design in DESIGNS.items():
+    if network in wanted:
+        shutil.copyfile(imagenet_file(network), folder / f"{design.encoder}.safetensors")
