@@ -7,12 +7,14 @@ REST API. It reads a JSON object on standard input, and may be run again at ever
     files       the folder for uploaded files
     settings    Girder settings
     plugins     optional: {"image": NAME:TAG, "xml": {plugin: text}}, to be run without Docker
+    image       optional: NAME:TAG of an image to import from Docker
 """
 
 import json
 import sys
 from typing import Any
 
+from girder.exceptions import ValidationException
 from girder.models.assetstore import Assetstore
 from girder.models.collection import Collection
 from girder.models.folder import Folder
@@ -22,7 +24,9 @@ from girder.models.user import User
 from girder.utility.server import configureServer
 from girder_jobs.constants import JobStatus
 from girder_jobs.models.job import Job
+from slicer_cli_web.image_job import jobPullAndLoad
 
+_TASK_FOLDER = "slicer_cli_web.task_folder"
 _ENDED = [JobStatus.SUCCESS, JobStatus.ERROR, JobStatus.CANCELED]
 
 
@@ -44,6 +48,31 @@ def list_plugins(admin: Any, image: str, xml: dict[str, str]) -> None:
         Item().setMetadata(item, facts)
 
 
+def import_image(admin: Any, image: str) -> None:
+    """Do what `histoloop register` asks of a server, which takes no key here."""
+    if not Setting().get(_TASK_FOLDER):
+        parent = Collection().createCollection("Tasks", admin, public=True, reuseExisting=True)
+        folder = Folder().createFolder(
+            parent, "Plugins", "", "collection", public=True, creator=admin, reuseExisting=True
+        )
+        Setting().set(_TASK_FOLDER, str(folder["_id"]))
+    job = Job().createLocalJob(
+        module=jobPullAndLoad.__module__,
+        title=f"Import {image}",
+        type="histoloop_import",
+        user=admin,
+        kwargs={"nameList": [image], "folder": Setting().get(_TASK_FOLDER)},
+    )
+    jobPullAndLoad(job)
+    job = Job().load(job["_id"], force=True, includeLog=True)
+    Job().remove(job)
+    if job["status"] != JobStatus.SUCCESS:
+        sys.stderr.write(f"{''.join(job['log'])}{image} could not be imported.\n")
+        # Slides must not go out of reach because an image was pruned.
+        if not Item().findOne({"meta.slicerCLIType": "task"}):
+            sys.exit(1)
+
+
 def main() -> None:
     wanted = json.load(sys.stdin)
     configureServer()
@@ -58,7 +87,12 @@ def main() -> None:
         list_plugins(admin, plugins["image"], plugins["xml"])
         # The worker starts and stops with the server, so no earlier job can still be running.
         Job().update({"status": {"$nin": _ENDED}}, {"$set": {"status": JobStatus.CANCELED}})
+    if image := wanted.get("image"):
+        import_image(admin, image)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except ValidationException as error:
+        sys.exit(f"Girder cannot be set up: {error}")

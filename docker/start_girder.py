@@ -1,0 +1,26 @@
+"""Set up Girder from the environment that compose.yaml gives, then become its server."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+api = os.environ["HISTOLOOP_API_URL"]
+wanted = {
+    # Only the set-up needs it, so the server does not inherit it.
+    "password": os.environ.pop("HISTOLOOP_ADMIN_PASSWORD"),
+    "files": os.environ["HISTOLOOP_FILES"],
+    "image": os.environ["HISTOLOOP_IMAGE"],
+    "settings": {
+        "worker.api_url": api,
+        "worker.broker": os.environ["GIRDER_WORKER_BROKER"],
+        "worker.backend": os.environ["GIRDER_WORKER_BACKEND"],
+    },
+}
+prepare = [sys.executable, str(Path(__file__).with_name("prepare.py"))]
+if status := subprocess.run(prepare, input=json.dumps(wanted), text=True, check=False).returncode:
+    sys.exit(status)
+host = os.environ["HISTOLOOP_LISTEN"]
+os.execvp("girder", ["girder", "serve", "--host", host, "--port", str(urlsplit(api).port)])
