@@ -1,0 +1,241 @@
+"""Adding the plugins' image to a real Girder, whose Docker is a mock on loopback."""
+
+import json
+import os
+import re
+import shutil
+import struct
+import subprocess
+import threading
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+import pytest
+from girder_client import GirderClient, HttpError
+
+from archive import PROGRAMS, Person, eventually, free_port, serving
+from histoloop import InputError
+from histoloop.server.processes import running
+from histoloop.server.programs import INSIDE, Programs
+from histoloop.server.register import register
+from histoloop.slicer.plugins import PLUGINS, xml_file
+from support import command, run
+
+TASK_FOLDER = "slicer_cli_web.task_folder"
+PROGRAM_OF = {
+    "registry.example:5000/lab/histoloop:1": command(),
+    "lab/histoloop:2": command(),
+    "broken:1": ["false"],
+    "empty:1": ["sh", "-c", "echo {}", "sh"],
+}
+IMAGE, OTHER_IMAGE, *_ = PROGRAM_OF
+
+
+class Engine(ThreadingHTTPServer):
+    """The part of Docker's API that an import uses. A container is a process that has ended."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), EngineCall)
+        self.is_up, self.pulls, self.containers, self.results = True, [], [], {}
+
+    def answer(self, path, query, body):
+        match re.sub(r"^/v[\d.]+/", "/", path).split("/")[1:]:
+            case ["version"]:
+                return {"ApiVersion": "1.47"}
+            case ["images", "create"]:
+                self.pulls.append(query)
+            case ["images", *name, "json"] if "/".join(name) in PROGRAM_OF:
+                return {"Id": "sha256:" + "0" * 64, "Config": {"Labels": None}, "RepoDigests": []}
+            case ["containers", "create"]:
+                wanted = json.loads(body)
+                words = (*PROGRAM_OF[wanted["Image"]], *wanted["Cmd"])
+                if words not in self.results:
+                    self.results[words] = subprocess.run(words, capture_output=True)
+                self.containers.append(self.results[words])
+                return {"Id": str(len(self.containers) - 1)}
+            case ["containers", number, "logs"]:
+                output = self.containers[int(number)].stdout
+                return struct.pack(">BxxxL", 1, len(output)) + output
+            case ["containers", number, *_]:
+                status = self.containers[int(number)].returncode
+                return {"Id": number, "Config": {"Tty": False}, "StatusCode": status}
+        return None
+
+
+class EngineCall(BaseHTTPRequestHandler):
+    def do_GET(self):
+        if not self.server.is_up:
+            return
+        address, body = (
+            urlsplit(self.path),
+            self.rfile.read(int(self.headers["Content-Length"] or 0)),
+        )
+        answer = self.server.answer(unquote(address.path), address.query, body)
+        self.send_response(404 if answer is None else 200)
+        self.end_headers()
+        answer = answer or {"message": "No such image"}
+        self.wfile.write(answer if isinstance(answer, bytes) else json.dumps(answer).encode())
+
+    do_POST = do_DELETE = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def engine():
+    with Engine() as mock, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("DOCKER_")]:
+            patch.delenv(name)
+        patch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{mock.server_port}")
+        threading.Thread(target=mock.serve_forever, daemon=True).start()
+        yield mock
+        mock.shutdown()
+
+
+@pytest.fixture(scope="module")
+def archive(engine, tmp_path_factory):
+    """Not the session's, which would look for this computer's own Docker."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "demo-loaded").touch()
+    with serving(home) as server:
+        yield server
+
+
+@pytest.fixture
+def admin(archive, engine, monkeypatch):
+    client = archive.admin()
+    client.delete("system/setting", {"key": TASK_FOLDER})
+    monkeypatch.setenv("GIRDER_API_KEY", client.post("api_key")["key"])
+    monkeypatch.setattr(engine, "pulls", [])
+    return client
+
+
+def plugins_of(client, image):
+    return [cli for cli in client.get("slicer_cli_web/cli") if cli["image"] == image]
+
+
+def test_only_an_administrators_full_key_will_do(archive, admin, engine, monkeypatch):
+    narrow = admin.post("api_key", {"scope": json.dumps(["core.data.read"])})["key"]
+    started = len(engine.containers)
+
+    for key, cause in (
+        ("", "an administrator's full key"),
+        (Person(archive).key, "an administrator's full key"),
+        (narrow, "an administrator's full key"),
+        ("wrong", "Invalid API key"),
+    ):
+        monkeypatch.setenv("GIRDER_API_KEY", key)
+        with pytest.raises(InputError, match=cause):
+            register(url=archive.site, image=IMAGE)
+
+    assert not admin.get("system/setting", {"key": TASK_FOLDER})
+    assert len(engine.containers) == started
+
+
+def test_a_wrong_address_is_refused(engine):
+    for url, cause in (
+        (f"http://127.0.0.1:{free_port()}", "Cannot reach"),
+        (f"http://127.0.0.1:{engine.server_port}", "No Digital Slide Archive answers"),
+        ("127.0.0.1:9", "starts with http://"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            register(url=url)
+
+
+@pytest.mark.parametrize("image", ["histoloop", "histoloop:", ":1", "registry.example:5000/lab"])
+def test_an_image_needs_a_tag(image):
+    with pytest.raises(InputError, match="needs a tag"):
+        register(url="http://127.0.0.1:9", image=image)
+
+
+def test_a_failed_import_says_why(archive, admin, engine, monkeypatch):
+    for image, cause in (
+        ("absent:1", "cannot find that image"),
+        ("broken:1", "does not list its plugins"),
+        ("empty:1", "none of Histoloop's plugins"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            register(url=archive.site, image=image)
+    monkeypatch.setattr(engine, "is_up", False)
+
+    result = run("register", "--url", archive.site, "--image", IMAGE)
+
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert "cannot reach Docker" in " ".join(result.stderr.split())
+
+
+def test_ordinary_users_get_the_plugins_once(archive, admin, engine):
+    person = Person(archive)
+
+    assert sorted(register(url=archive.site, image=IMAGE)) == sorted(PLUGINS)
+    first = plugins_of(person.client, IMAGE)
+    register(url=f"{archive.site}/histomics#?image=0", image=IMAGE)
+
+    assert len(first) == len(PLUGINS) and plugins_of(person.client, IMAGE) == first
+    assert not engine.pulls
+    for plugin in first:
+        xml = person.client.get(f"slicer_cli_web/cli/{plugin['_id']}")["xml"]
+        assert xml.strip() == xml_file(plugin["name"]).read_text("utf-8").strip()
+    # The server makes the routes just after it reports the import as done.
+    routes = {f"/slicer_cli_web/cli/{plugin['_id']}/run" for plugin in first}
+    eventually(lambda: routes <= person.client.get("describe")["paths"].keys(), 20)
+
+
+def test_pull_asks_the_registry_for_an_image_that_the_server_has(archive, admin, engine):
+    with pytest.raises(InputError, match="cannot find that image"):
+        register(url=archive.site, image=IMAGE, pull=True)
+
+    assert len(engine.pulls) == 1
+
+
+def test_a_sites_own_task_folder_stands(archive, admin, caplog):
+    collection = admin.createCollection("Ours")["_id"]
+    ours = admin.createFolder(collection, "Vetted", parentType="collection", public=False)["_id"]
+    admin.put("system/setting", {"key": TASK_FOLDER, "value": ours})
+
+    register(url=archive.site, image=OTHER_IMAGE)
+
+    assert admin.get("system/setting", {"key": TASK_FOLDER}) == ours
+    assert [folder["name"] for folder in admin.listFolder(ours)] == ["lab/histoloop"]
+    assert not plugins_of(Person(archive).client, OTHER_IMAGE) and "'Vetted'" in caplog.text
+    admin.delete(f"folder/{ours}")
+    with pytest.raises(InputError, match=TASK_FOLDER):
+        register(url=archive.site, image=OTHER_IMAGE)
+
+
+@pytest.mark.usefixtures("archive")
+def test_the_start_that_compose_uses_imports_the_image(tmp_path_factory):
+    folder, programs, port = tmp_path_factory.mktemp("up"), Programs(PROGRAMS), free_port()
+    for script in (INSIDE / "prepare.py", Path(__file__).parents[1] / "docker/start_girder.py"):
+        shutil.copy(script, folder)
+    socket, api = folder / "m.sock", f"http://127.0.0.1:{port}/api/v1"
+    environment = os.environ | {
+        "HOME": str(folder),
+        "PATH": os.pathsep.join([str(programs.python.parent), programs.search_path]),
+        "GIRDER_MONGO_URI": f"mongodb://{quote(str(socket), safe='')}/girder",
+        "GIRDER_WORKER_BROKER": "memory://",
+        "GIRDER_WORKER_BACKEND": "cache+memory://",
+        "HISTOLOOP_ADMIN_PASSWORD": "long enough",
+        "HISTOLOOP_API_URL": api,
+        "HISTOLOOP_FILES": str(folder / "files"),
+        "HISTOLOOP_IMAGE": IMAGE,
+        "HISTOLOOP_LISTEN": "127.0.0.1",
+        "LARGE_IMAGE_CACHE_BACKEND": "python",
+    }
+    with ExitStack() as stack:
+        mongod = ["mongod", "--dbpath", folder, "--bind_ip", socket, "--nounixsocket"]
+        stack.enter_context(running("MongoDB", mongod, folder, environment))
+        start = [programs.python, "start_girder.py"]
+        girder = stack.enter_context(running("Girder", start, folder, environment))
+        eventually(lambda: girder.check() or "Bus STARTED" in girder.log.read_text())
+        client = GirderClient(apiUrl=api)
+        with pytest.raises(HttpError, match="closed"):
+            client.createUser("stranger", "a@example.org", "A", "Stranger", "long enough")
+        client.authenticate("admin", "long enough")
+        client.createUser("colleague", "b@example.org", "A", "Colleague", "long enough")
+        client.authenticate("colleague", "long enough")
+
+        assert sorted(cli["name"] for cli in plugins_of(client, IMAGE)) == sorted(PLUGINS)
