@@ -1,0 +1,127 @@
+"""What can be checked of the Docker files without an engine."""
+
+import json
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from ruamel.yaml import YAML
+
+from histoloop.core.version import VERSION
+from histoloop.slicer.plugins import PLUGINS, xml_file
+
+ROOT = Path(__file__).resolve().parents[1]
+DOCKERFILE, SERVER, COMPOSE = (
+    ROOT / name for name in ("Dockerfile", "docker/server.Dockerfile", "docker/compose.yaml")
+)
+SERVICES = YAML(typ="safe", pure=True).load(COMPOSE)["services"]
+replay = SimpleNamespace(**runpy.run_path(str(ROOT / "docker/replay.py")))
+
+
+def steps(verb, dockerfile=DOCKERFILE, **arguments):
+    return [rest for word, rest in replay.instructions(dockerfile, arguments) if word == verb]
+
+
+def installed(program):
+    return shutil.which(program) or pytest.skip(f"{program} is not installed")
+
+
+def test_only_the_gpu_image_asks_for_gpus():
+    assert steps("LABEL") == steps("LABEL", DEVICE="cpu") == []
+    assert steps("LABEL", DEVICE="gpu") == ["com.nvidia.volumes.needed=nvidia_driver"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_the_image_runs_histoloop_offline_and_not_as_root(device):
+    assert steps("ENTRYPOINT", DEVICE=device) == ['["histoloop"]']
+    assert int(steps("USER", DEVICE=device)[-1].split(":")[0]) > 0
+    assert "HF_HUB_OFFLINE=1" in " ".join(steps("ENV", DEVICE=device))
+
+
+@pytest.mark.parametrize("dockerfile", [DOCKERFILE, SERVER], ids=["plugins", "server"])
+def test_whatever_is_copied_is_in_the_build_context(dockerfile):
+    sources = [source for step in steps("COPY", dockerfile) for source in step.split()[:-1]]
+
+    assert sources and [source for source in sources if not list(replay.sent(source))] == []
+
+
+def test_the_plugins_xml_is_copied_with_the_link_to_it():
+    copied = {path for step in steps("COPY") for s in step.split()[:-1] for path in replay.sent(s)}
+
+    assert ROOT / "plugins/histoloop/slicer/xml" in copied
+    assert {ROOT / "xml_schemas" / xml_file(plugin).name for plugin in PLUGINS} <= copied
+
+
+def test_data_and_environments_stay_out_of_the_build_context():
+    for path in (".venv/bin/pip", ".git/HEAD", "a.svs", "docker/.env", "xml_schemas/__pycache__/a"):
+        assert replay.is_ignored(path)
+
+
+def test_the_requirements_come_from_setup_cfg_and_hold_one_opencv():
+    script = [sys.executable, ROOT / "docker/list_requirements.py", ROOT / "setup.cfg"]
+    ours = subprocess.check_output(script, text=True).split()
+    theirs = (ROOT / "docker/histomicstk.txt").read_text().splitlines()
+
+    # They are also used as constraints, where pip refuses extras.
+    assert all(re.fullmatch(r"[\w.-]+[<>=][\d.,<>=]+", line) for line in ours)
+    assert sum(line.startswith("opencv") for line in ours + theirs) == 1
+
+
+@pytest.mark.parametrize("path", ["Dockerfile", "docker/compose.yaml", "docs/docker.md"])
+def test_the_tag_is_the_version(path):
+    assert set(re.findall(r"\bhistoloop:([\w.]+)", (ROOT / path).read_text())) == {VERSION}
+
+
+def test_there_is_no_default_password():
+    password = SERVICES["girder"]["environment"]["HISTOLOOP_ADMIN_PASSWORD"]
+
+    assert re.fullmatch(r"\$\{HISTOLOOP_ADMIN_PASSWORD:\?[^}]+}", password)
+
+
+def test_only_girder_is_published_and_only_on_loopback():
+    published = {name: service["ports"] for name, service in SERVICES.items() if "ports" in service}
+
+    assert list(published) == ["girder"]
+    assert all(re.match(r"\$\{\w+:-127\.0\.0\.1}:", port) for port in published["girder"])
+
+
+def test_jobs_reach_girder_and_neither_database():
+    options = json.loads(SERVICES["worker"]["environment"]["GIRDER_WORKER_DOCKER_RUN_OPTIONS"])
+    network = options["network"].removeprefix("${COMPOSE_PROJECT_NAME}_")
+
+    on_it = [name for name, service in SERVICES.items() if network in service.get("networks", ())]
+    assert on_it == ["girder"]
+    assert SERVICES["girder"]["environment"]["HISTOLOOP_API_URL"].startswith("http://girder:")
+
+
+def test_compose_sets_what_the_start_script_reads():
+    read = re.findall(r'environ\S*"(\w+)"', (ROOT / "docker/start_girder.py").read_text())
+
+    assert read and set(read) <= SERVICES["girder"]["environment"].keys()
+
+
+def test_hadolint_finds_nothing():
+    lint = [installed("hadolint"), DOCKERFILE, SERVER]
+
+    result = subprocess.run(lint, capture_output=True, text=True)
+
+    assert result.returncode == 0, result.stdout
+
+
+def test_compose_accepts_the_file_only_with_a_password():
+    config = [installed("docker-compose"), "--env-file", os.devnull, "-f", COMPOSE, "config"]
+
+    def read(**variables):
+        environment = {"PATH": os.environ["PATH"], **variables}
+        return subprocess.run(config, env=environment, capture_output=True, text=True)
+
+    accepted, refused = read(HISTOLOOP_ADMIN_PASSWORD="long enough"), read()
+
+    assert accepted.returncode == 0 and '"histoloop_default"' in accepted.stdout, accepted.stderr
+    assert refused.returncode and "choose a password" in refused.stderr
