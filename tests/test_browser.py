@@ -68,7 +68,7 @@ def test_train_segment_correct_and_retrain(person, new_slide):
         viewer.layer("Lesion", first["_id"]).locator(".h-annotation-name").click()
         for element in on(DECOYS, first):
             viewer.delete(element)
-        viewer.extend("Lesion", (400, 135), (445, 165))
+        viewer.brush("Lesion", 432, 150)
         viewer.add_layer("slide reviewed")
         corrected = person.layers(new_slide)[0]
         assert len(corrected["elements"]) == 2 and on([disc(443, 150, 1)], corrected)

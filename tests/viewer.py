@@ -91,22 +91,16 @@ class Viewer:
         with self.saving():
             self.page.click(f".h-element[data-id='{element}'] .h-delete-element")
 
-    def extend(self, group, start, end):
-        """Shift-drag a rectangle, which joins it to the outlines of that group that it touches."""
+    def brush(self, group, x, y):
+        """One dab, which joins the outlines of that group that it touches."""
         self.page.select_option(".h-style-group", group)
-        self.page.click(".h-draw[data-type=rectangle]")
+        self.page.click(".h-draw[data-type=brush]")
         frame = self.page.locator(".geojs-map").first.bounding_box()
-        points = [
-            self.page.evaluate(f"([x, y]) => {MAP}.gcsToDisplay({{x, y}})", p) for p in (start, end)
-        ]
-        (x0, y0), (x1, y1) = ((frame["x"] + p["x"], frame["y"] + p["y"]) for p in points)
+        point = self.page.evaluate(f"{MAP}.gcsToDisplay({{x: {x}, y: {y}}})")
+        self.page.mouse.move(frame["x"] + point["x"], frame["y"] + point["y"], steps=3)
         with self.saving():
-            self.page.mouse.move(x0, y0)
-            self.page.keyboard.down("Shift")
             self.page.mouse.down()
-            self.page.mouse.move(x1, y1, steps=8)
             self.page.mouse.up()
-            self.page.keyboard.up("Shift")
 
     def add_layer(self, name):
         self.page.click(".h-create-annotation")
