@@ -99,7 +99,9 @@ services:
       C_FORCE_ROOT: "1"
       TMPDIR: *scratch
       # Jobs reach Girder there, but neither database. They would otherwise share this network.
-      GIRDER_WORKER_DOCKER_RUN_OPTIONS: '{"network": "${COMPOSE_PROJECT_NAME}_default"}'
+      GIRDER_WORKER_DOCKER_RUN_OPTIONS: >-
+        {"network": "${COMPOSE_PROJECT_NAME}_default", "environment":
+        {"HISTOLOOP_SITE": "${HISTOLOOP_SITE:-http://127.0.0.1:${HISTOLOOP_PORT:-8080}}"}}
     networks: [stores]
     volumes:
       - /var/run/docker.sock:/var/run/docker.sock

@@ -70,6 +70,14 @@ def test_layers_land_on_the_slide_and_name_their_model_and_run(person, item, sli
     assert cases_in(person.address())[0].fingerprint() == cases_in(slide)[0].fingerprint()
 
 
+def test_links_use_the_address_that_browsers_know(person, item, colour_model, monkeypatch):
+    monkeypatch.setenv("HISTOLOOP_SITE", "https://dsa.example.org/")
+
+    (outcome,) = segment(person.address(), model=colour_model)
+
+    assert outcome.detail == f"https://dsa.example.org/#item/{item}"
+
+
 def test_any_address_from_the_browser_will_do(person, item):
     (file,) = person.client.listFile(item)
     pages = [f"#folder/{person.study}", f"#item/{item}", f"api/v1/file/{file['_id']}/download"]

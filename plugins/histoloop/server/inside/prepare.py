@@ -32,7 +32,7 @@ _ENDED = [JobStatus.SUCCESS, JobStatus.ERROR, JobStatus.CANCELED]
 
 def list_plugins(admin: Any, image: str, xml: dict[str, str]) -> None:
     """Make the folders and items that importing a Docker image would."""
-    parent = Collection().createCollection("Histoloop plugins", admin, reuseExisting=True)
+    parent = Collection().createCollection("Plugins", admin, public=False, reuseExisting=True)
     for name, kind in zip(image.split(":"), ("image", "tag"), strict=True):
         place = "collection" if kind == "image" else "folder"
         parent = Folder().createFolder(

@@ -51,10 +51,15 @@ class Connection:
     def site(self) -> str:
         return self.api.removesuffix(API_ROOT)
 
+    @property
+    def public_site(self) -> str:
+        """For links. A job in a container may know the server by a name that browsers do not."""
+        return os.environ.get("HISTOLOOP_SITE", "").rstrip("/") or self.site
+
     @cached_property
     def viewer(self) -> str:
         page = self.get("histomicsui/settings", "find HistomicsUI")["histomicsui.webroot_path"]
-        return f"{self.site}/{page}"
+        return f"{self.public_site}/{page}"
 
     def get(self, path: str, doing: str, **parameters: object) -> Any:
         return self.persist(doing, lambda: self.client.get(path, parameters))

@@ -55,7 +55,7 @@ class GirderFolder:
         # The link is relative, because a job may know the server by another name than people do.
         note = {"description": f"[Open the report]({page})" if is_page else "Made by Histoloop."}
         self._connection.persist(doing, lambda: client.put(f"item/{item.id}", note))
-        place = f"{self._connection.site}/{page}" if is_page else item.address
+        place = f"{self._connection.public_site}/{page}" if is_page else item.address
         return f"{self._folder.name}/{item.name} ({place})"
 
     @cached_property

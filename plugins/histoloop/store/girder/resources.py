@@ -36,7 +36,7 @@ class Resource:
 
     @property
     def address(self) -> str:
-        return f"{self.connection.site}/#{self.kind}/{self.id}"
+        return f"{self.connection.public_site}/#{self.kind}/{self.id}"
 
     def up_to(self, kind: str) -> "Resource":
         """Itself, or the item or folder that holds it."""
