@@ -73,7 +73,8 @@ def serving(home, port=None):
         try:
             output = ""
             while "Ctrl-C" not in output:
-                assert (line := process.stdout.readline()), output
+                line = process.stdout.readline()
+                assert line, output
                 output += line
             yield Archive(home, f"http://127.0.0.1:{port}", process, output)
         finally:

@@ -214,7 +214,9 @@ def test_a_confidence_threshold_is_set_only_where_it_does_no_harm(
         Shape(area, "a", {"confidence": c})
         for area, c in zip(areas, (0.9, 0.9, 0.9, 0.6, 0.6), strict=True)
     ]
-    truth = Truth({"a": areas if doubtful_finds_are_true else areas[:3]}, WHOLE, {})
+    truth = Truth(
+        {"a": areas if doubtful_finds_are_true else areas[:3]}, WHOLE, {}, {}, "whole slide", {}
+    )
     empty = Tally().histogram
 
     findings = Findings(truth, {"a": shapes}, WHOLE, PixelSize(1, 1), {"a": empty}, empty)

@@ -208,6 +208,121 @@ def test_a_region_added_to_an_old_layer_vouches_for_the_new_run_there_alone(pers
     assert iou(outline, ONE) > 0.95
 
 
+@pytest.mark.parametrize("active", ["reviewed", "slide reviewed"])
+def test_a_miss_drawn_into_the_review_layer_is_an_outline(person, item, rerun, active):
+    rerun()
+    person.draw(item, active, LEFT | RIGHT, MISSED, group="red")
+
+    truth = truth_of(person)
+
+    assert truth.fates == {"drawn": 1, "accepted": 2} and truth.region.area == 900 * 700
+
+
+def test_a_review_that_a_colleague_cannot_see_does_not_vouch_for_their_run(
+    archive, person, item, rerun, monkeypatch
+):
+    rerun(min_confidence=1)
+    person.draw(item, "reviewed", LEFT)
+    person.share(colleague := Person(archive), level=1)
+    monkeypatch.setenv("GIRDER_API_KEY", colleague.key)
+    rerun(region=(0, 0, 400, 700))
+    monkeypatch.setenv("GIRDER_API_KEY", person.key)
+    person.edit(person.layers(item)[-2], lambda document: document.update(description="seen"))
+
+    assert truth_of(person).outlines == {"red": ()}
+
+
+def test_a_miss_in_a_layer_without_a_name_is_neither_a_class_nor_background(
+    person, item, rerun, caplog
+):
+    rerun()
+    person.draw(item, "Annotation 2027-01-02 10:00", MISSED)
+    person.draw(item, "slide reviewed")
+
+    truth = truth_of(person, layers=[])
+
+    assert list(truth.lessons) == ["red"] and "Name the layer" in caplog.text
+    assert not truth.lessons["red"].area.intersects(MISSED.centroid)
+
+
+@pytest.mark.parametrize(
+    "order", ["run delete run", "run review run delete", "run delete run review"]
+)
+def test_a_deletion_outranks_the_same_find_in_another_run(person, item, rerun, order):
+    def delete():
+        person.edit(
+            [la for la in person.layers(item) if la["name"] == "red"][-1],
+            lambda d: d["elements"].pop(),
+        )
+
+    steps = {"run": rerun, "delete": delete, "review": lambda: person.draw(item, "slide reviewed")}
+    for step in order.split():
+        steps[step]()
+
+    lesson = truth_of(person).lessons["red"]
+
+    assert (lesson.area & TWO).area > 0.9 * TWO.area and not any(TWO.intersects(lesson.outlines))
+
+
+def test_a_review_is_of_the_corrected_run_and_not_of_a_colleagues_later_one(
+    archive, person, item, rerun, monkeypatch
+):
+    rerun(region=(400, 0, 500, 700))
+    person.edit(person.layers(item)[0], move_a_point)
+    person.share(colleague := Person(archive), level=1)
+    monkeypatch.setenv("GIRDER_API_KEY", colleague.key)
+    rerun()
+    person.draw(item, "slide reviewed")
+    monkeypatch.setenv("GIRDER_API_KEY", person.key)
+
+    assert not any(ONE.intersects(truth_of(person).outlines["red"]))
+
+
+@pytest.mark.parametrize("is_made_first", [False, True])
+def test_what_was_added_to_a_run_never_passes_for_a_whole_drawing(
+    person, item, rerun, is_made_first
+):
+    own = is_made_first and person.draw(item, "red")
+    rerun()
+    old = [layer for layer in person.layers(item) if layer["_id"] != own]
+    miss = {"type": "circle", "center": [150, 550, 0], "radius": 40}
+    person.edit({"_id": own or person.draw(item, "red")}, lambda d: d["elements"].append(miss))
+    assert truth_of(person).basis == "corrections only"
+
+    person.draw(item, "slide reviewed")
+    rerun()
+    for layer in old:
+        person.client.delete(f"annotation/{layer['_id']}")
+
+    assert truth_of(person).basis == "corrections only"
+
+
+@pytest.mark.parametrize(
+    ("by_hand", "basis"), [([ONE, TWO], "whole slide"), ([], "reviewed regions")]
+)
+def test_checking_a_run_cuts_a_drawing_down_only_if_it_proves_incomplete(
+    person, item, rerun, by_hand, basis
+):
+    person.draw(item, "red", MISSED, *by_hand)
+    rerun()
+    person.draw(item, "reviewed", shapely.box(0, 0, 900, 490))
+
+    truth = truth_of(person)
+
+    assert truth.basis == basis and truth.lessons["red"].area.contains(MISSED)
+
+
+def test_layers_that_are_downloaded_and_uploaded_keep_their_meaning(person, item, rerun, slide):
+    rerun(region=(0, 0, 400, 700))
+    person.draw(item, "slide reviewed")
+    rerun()
+    dump = person.client.get(f"annotation/item/{item}")
+    person.client.delete(f"item/{item}")
+    person.client.post(f"annotation/item/{person.upload(slide)['itemId']}", json=dump)
+
+    assert iou(*truth_of(person).outlines["red"], ONE) > 0.95
+
+
 def test_classes_are_found_as_layers_or_groups_in_any_case(person, item):
     person.draw(item, "Annotation 2027-01-02 10:00", ONE, group="Red")
     person.draw(item, "RED", TWO, group="default")

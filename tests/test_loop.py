@@ -254,3 +254,18 @@ def test_any_number_of_classes_get_clearly_different_colours(wishes):
 
     assert all(distances([c], colours[:index])[0] > 12 for index, c in enumerate(colours) if index)
     assert distinct_colours(colours[:1]) == colours[:1]
+
+
+def test_a_comparison_on_the_parents_own_outlines_says_so(tmp_path, colour_model):
+    for number in range(4):
+        write_slide(tmp_path / f"{number}.tif", red=[ONE], size=(900, 700 + number))
+    segment(tmp_path, model=colour_model)
+    for number in range(4):
+        add_layers(tmp_path / f"{number}.json", **{"slide reviewed": []})
+
+    card = train(
+        tmp_path, output=tmp_path / "m.model", start_from=colour_model, afresh=True, **QUICK
+    )
+
+    sentence = card.training.comparison.sentence
+    assert "favours it" in sentence and "Keep using" not in sentence

@@ -88,7 +88,7 @@ def test_it_keeps_its_data_and_leaves_no_process_however_it_is_stopped(archive, 
 
 def test_a_missing_or_failing_installer_is_explained(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(InputError, match="needs mongod, redis-server, npm. Install micromamba"):
+    with pytest.raises(InputError, match=r"needs mongod, redis-server, npm\. Install micromamba"):
         install(tmp_path / "programs")
 
     (tmp_path / "micromamba").write_text("#!/bin/sh\necho no network; exit 1\n")

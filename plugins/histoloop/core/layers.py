@@ -15,6 +15,7 @@ REVIEWED = "reviewed"
 SLIDE_REVIEWED = "slide reviewed"
 IGNORE = "ignore"
 DOUBTS = "doubtful places"
+MARKS = (REVIEWED, SLIDE_REVIEWED, DOUBTS)
 HEATMAP_ENDING = "-heatmap"
 
 

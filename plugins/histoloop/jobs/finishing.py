@@ -53,12 +53,19 @@ def finish(
             "slides": tuple(slides),
             "scored_on": "held-out slides" if held_out else "training slides",
             "scores": scores,
-            "comparison": parent
-            and Comparison.of(scores, parent[0], _scores(earlier), len(earlier)),
+            "comparison": _comparison(scores, parent[0], earlier) if parent else None,
         }
     )
     write_model(model.path, card, model.graph, model.weights)
     return card
+
+
+def _comparison(
+    scores: dict[str, ClassScore], parent: str, earlier: Sequence[Findings]
+) -> Comparison:
+    is_biased = any(slide.truth.fates.get("accepted") for slide in earlier)
+    comparison = Comparison.of(scores, parent, _scores(earlier), len(earlier))
+    return comparison.model_copy(update={"is_biased": is_biased})
 
 
 def _scores(findings: Sequence[Findings]) -> dict[str, ClassScore]:

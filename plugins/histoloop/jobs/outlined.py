@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.grid import PixelSize
-from histoloop.core.layers import DOUBTS, REVIEWED, SLIDE_REVIEWED, name_key, spellings
+from histoloop.core.layers import MARKS, REVIEWED, name_key, spellings
 from histoloop.core.progress import report
 from histoloop.core.truth import Truth
 from histoloop.jobs.options import Scale
 from histoloop.store.case import Case
-from histoloop.store.drawing import read_drawing, with_names
+from histoloop.store.drawing import UNNAMED_CLASS, read_drawing, with_names
 from histoloop.store.local import LocalCase
 from histoloop.store.trust import HOW_TO_REVIEW, Annotations
 
@@ -43,7 +43,7 @@ def gather(
     for_scoring: bool = False,
 ) -> Outlined:
     """Read what is trusted on each slide. Without `layers`, all that people drew is a class."""
-    special = (REVIEWED, SLIDE_REVIEWED, DOUBTS, name_key(ignore))
+    special = (*MARKS, name_key(ignore))
     if marks := [name for name in layers if name_key(name) in special]:
         raise InputError(f"The layer {quoted(marks)} marks regions, and cannot be a class.")
     annotations = []
@@ -51,6 +51,8 @@ def gather(
         annotations.append(_annotations(case, names, ignore))
         report("Reading annotations", done / len(cases))
     classes = list(layers) or spellings(n for slide in annotations for n in slide.class_names())
+    if not classes and any(slide.has_unnamed for slide in annotations):
+        classes = [UNNAMED_CLASS]
     if layers:
         _check_layers_exist(classes, annotations, every=need_every_layer)
 
@@ -97,6 +99,7 @@ def _check_layers_exist(
 ) -> None:
     layers = [layer for slide in annotations for layer in slide.layers]
     groups = {shape.group for layer in layers for shape in layer.shapes} - {""}
+    groups |= {UNNAMED_CLASS for slide in annotations if slide.has_unnamed}
     present = spellings([layer.name for layer in layers] + sorted(groups))
     missing = [name for name in classes if name_key(name) not in set(map(name_key, present))]
     if present and missing and (every or len(missing) == len(classes)):

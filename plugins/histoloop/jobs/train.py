@@ -259,7 +259,10 @@ def _learnable(classes: Sequence[str], examples: Sequence[Example], *, every: bo
     """The classes that have outlines and background to learn from."""
     taught = [name for name in classes if any(e.objects.get(name) for e in examples)]
     complete = [name for name in taught if any(name in e.truth.outlines for e in examples)]
-    if not any(example.truth.region.area for example in examples) or taught != complete:
+    is_anywhere_complete = any(example.truth.region.area for example in examples)
+    if complete and not is_anywhere_complete:
+        raise InputError(f"No place is reviewed for all of {quoted(complete)}; {HOW_TO_REVIEW}.")
+    if taught != complete or not is_anywhere_complete:
         raise InputError(
             f"For {quoted([n for n in classes if n not in complete])} there are only single "
             f"corrections, which show too little background to train on; {HOW_TO_REVIEW}."

@@ -63,6 +63,8 @@ class Comparison(_Record):
     scores: dict[str, ClassScore]
     """The parent's, for the classes that both know."""
     verdict: Literal["better", "about the same", "worse", "unknown"]
+    is_biased: bool = False
+    """Some of the outlines that they were scored against are a model's, accepted in a review."""
 
     @classmethod
     def of(
@@ -93,6 +95,8 @@ class Comparison(_Record):
         )
         slides = f"{self.slides} slide{'s' * (self.slides > 1)} that neither has trained on"
         advice = " Keep using the earlier one, or train for longer." * (self.verdict == "worse")
+        if self.is_biased:
+            advice = " But an earlier model drew some of the outlines there, which favours it."
         return f"The new model is {relation} {self.parent}, on {slides}.{advice}"
 
 

@@ -8,15 +8,15 @@ import shapely
 from shapely import Geometry
 
 from histoloop.core.errors import InputError
-from histoloop.core.layers import DOUBTS, REVIEWED, SLIDE_REVIEWED, Layer, Shape, name_key
+from histoloop.core.layers import DOUBTS, MARKS, REVIEWED, SLIDE_REVIEWED, Layer, Shape, name_key
 from histoloop.store.provenance import are_untouched, is_model_output, removed_finds
+from histoloop.store.strays import UNNAMED_GROUP, split_strays
 
 EVERYWHERE = shapely.box(-1e9, -1e9, 1e9, 1e9)
 
-# What HistomicsUI calls a layer and a group until someone names them.
+# What HistomicsUI calls a layer until someone names it.
 _UNNAMED_LAYER = re.compile(r"Annotation \d{4}-\d\d-\d\d \d\d:\d\d")
-_UNNAMED_GROUP = "default"
-_UNNAMED_CLASS = "structure"
+UNNAMED_CLASS = "structure"
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Drawing:
     place: str
     layers: list[Layer]
     """The layers that may hold classes."""
+    unnamed: list[Shape]
+    """Areas that have neither a group nor a layer with a name of its own."""
     reviewed: list[Geometry] | None
     """None where there is no such layer or group."""
     ignored: list[Geometry]
@@ -49,7 +51,7 @@ class Drawing:
         key = name_key(name)
         homes = {name_key(layer.name) for layer in self.layers} - {""}
         movable = homes | set(map(name_key, classes))
-        shapes, is_empty_home = [], False
+        shapes, is_empty_home = list(self.unnamed) if key == UNNAMED_CLASS else [], False
         for layer in self.layers:
             home = name_key(layer.name)
             groups = {group: name_key(group) for group in {s.group for s in layer.shapes}}
@@ -62,21 +64,29 @@ class Drawing:
 
 
 def read_drawing(place: str, layers: Sequence[Layer], *, ignore: str) -> Drawing:
+    layers = [part for parts in split_strays(layers) for part in parts if part]
     reviewed, rest = take_reviews(layers)
     ignored, rest = _take(rest, ignore)
     try:
         removed = [find for layer in layers for find in removed_finds(layer)]
     except ValueError as error:
         raise InputError(f"Cannot read the annotations in {place}: {error}.") from error
-    # A layer that was just made, and never named or drawn in, says nothing.
-    rest = [
-        replace(layer, name=_UNNAMED_CLASS) if _UNNAMED_LAYER.fullmatch(layer.name) else layer
-        for layer in rest
-        if name_key(layer.name) != DOUBTS
-        and (layer.shapes or not _UNNAMED_LAYER.fullmatch(layer.name))
-    ]
+    named: list[Layer] = []
+    unnamed: list[Shape] = []
+    for layer in rest:
+        if _UNNAMED_LAYER.fullmatch(layer.name):
+            unnamed += [shape for shape in layer.shapes if not _has_group(shape)]
+            if grouped := tuple(filter(_has_group, layer.shapes)):
+                named.append(replace(layer, name=grouped[0].group, shapes=grouped))
+        elif name_key(layer.name) != DOUBTS:
+            named.append(layer)
     has_output = any(map(is_model_output, layers))
-    return Drawing(place, rest, reviewed, areas_of(ignored or ()), has_output, removed)
+    is_raw = has_output and reviewed is None and not removed and not unnamed
+    # Most slides of a large folder hold only raw output, which would fill the memory for nothing.
+    if is_raw and all(all(are_untouched(layer.shapes)) for layer in named):
+        named = [Layer(layer.name) for layer in named]
+    unnamed = [shape for shape in unnamed if shape.geometry.area]
+    return Drawing(place, named, unnamed, reviewed, areas_of(ignored or ()), has_output, removed)
 
 
 def take_reviews(layers: Sequence[Layer]) -> tuple[list[Geometry] | None, list[Layer]]:
@@ -89,8 +99,17 @@ def take_reviews(layers: Sequence[Layer]) -> tuple[list[Geometry] | None, list[L
 
 def class_of(shape: Shape, layer: Layer) -> str:
     """As in the viewer's list, a group outranks the layer. The layer's spelling is kept."""
-    is_own = name_key(shape.group) in ("", _UNNAMED_GROUP, name_key(layer.name))
-    return layer.name if is_own else shape.group
+    if _has_group(shape) and name_key(shape.group) != name_key(layer.name):
+        return shape.group
+    return UNNAMED_CLASS if _UNNAMED_LAYER.fullmatch(layer.name) else layer.name
+
+
+def class_keys(layer: Layer) -> set[str]:
+    """Every class that a layer may be about."""
+    if name_key(layer.name) in MARKS:
+        return set()
+    names = {class_of(shape, layer) for shape in {s.group: s for s in layer.shapes}.values()}
+    return set(map(name_key, names | {layer.name})) - set(MARKS)
 
 
 def by_author(shapes: Sequence[Shape]) -> tuple[list[Shape], list[Shape]]:
@@ -118,6 +137,10 @@ def with_names(place: str, layers: Sequence[Layer], names: Sequence[str]) -> lis
 
 def areas_of(shapes: Sequence[Shape]) -> list[Geometry]:
     return [shape.geometry for shape in shapes if shape.geometry.area]
+
+
+def _has_group(shape: Shape) -> bool:
+    return name_key(shape.group) not in ("", UNNAMED_GROUP)
 
 
 def _take(layers: Sequence[Layer], name: str) -> tuple[list[Shape] | None, list[Layer]]:

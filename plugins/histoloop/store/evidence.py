@@ -16,6 +16,8 @@ from histoloop.store.provenance import STAMP
 # Whoever corrects an outline has looked this far around it, as a share of its radius.
 _SEEN_AROUND = 0.3
 _SAME_OBJECT_IOU = 0.5
+# A careful person overlooks up to this share of the objects.
+_MOST_MISSED = 0.25
 
 
 @dataclass
@@ -25,6 +27,8 @@ class Evidence:
     drawn: list[Shape] = field(default_factory=list)
     edits: list[Geometry] = field(default_factory=list)
     """The drawn outlines that correct a run, or add to it."""
+    samples: list[Geometry] = field(default_factory=list)
+    """The outlines of a drawing that has proved incomplete. Each still counts by itself."""
     removed: list[Geometry] = field(default_factory=list)
     accepted: list[Geometry] = field(default_factory=list)
     unreviewed: list[Geometry] = field(default_factory=list)
@@ -45,10 +49,10 @@ class Evidence:
     def add_found(
         self, finds: Sequence[Geometry], reviewed: Geometry, drawn_otherwise: Sequence[Geometry]
     ) -> None:
-        """Accept the finds in a run's reviewed area, unless a person has drawn the same object."""
+        """Accept the finds in a run's reviewed area, unless a person drew or deleted the same."""
         fresh = shapely.difference(reviewed, self.reviewed)
         shapely.prepare(fresh)
-        again = _repeats(finds, self.outlines) | _matches(finds, drawn_otherwise)
+        again = _repeats(finds, self.outlines) | _matches(finds, [*drawn_otherwise, *self.removed])
         for index, find in enumerate(finds):
             if index not in again:
                 (self.accepted if overlaps(fresh, find) else self.unreviewed).append(find)
@@ -57,17 +61,24 @@ class Evidence:
     def add_review(self, area: Geometry) -> None:
         self.reviewed = as_area(shapely.union(self.reviewed, area))
 
+    def assume_complete(self, by_hand: Sequence[Shape]) -> None:
+        """Take a drawing for the whole slide's, unless later work shows that it lacked much."""
+        lacking = len(self.outlines) - len(by_hand)
+        self.is_assumed_complete = lacking <= max(1, _MOST_MISSED * len(by_hand))
+        if not self.is_assumed_complete:
+            self.samples = [shape.geometry for shape in by_hand]
+
     def complete(self, usable: Geometry) -> Geometry:
         """Where every object of the class is outlined."""
         return usable if self.is_assumed_complete else as_area(self.reviewed & usable)
 
     def lesson(self, usable: Geometry) -> Lesson:
-        edits = np.array(self.edits, dtype=object)
+        edits = np.array(self.edits + self.samples, dtype=object)
         margins = _SEEN_AROUND * 2 * shapely.area(edits) / shapely.length(edits)
         seen = merged([*shapely.buffer(edits, margins, quad_segs=2), *self.removed])
         # A find that stands beside a correction has not been judged by it.
         near = shapely.STRtree(self.unreviewed).query(seen, "intersects")
-        unjudged = merged([self.unreviewed[index] for index in near]) - merged(self.edits)
+        unjudged = merged([self.unreviewed[index] for index in near]) - merged(list(edits))
         spots = as_area(as_area(seen - unjudged) & usable)
         complete = self.complete(usable)
         assumed = usable - self.reviewed - spots if self.is_assumed_complete else shapely.Polygon()
@@ -79,8 +90,8 @@ class Evidence:
             spots,
         )
 
-    def fates(self, lesson: Lesson, drawn_anyhow: Sequence[Geometry]) -> Counter[Fate]:
-        """A removed find was corrected if any class now has a drawn outline in its place."""
+    def fates(self, lesson: Lesson, outlined: Sequence[Geometry]) -> Counter[Fate]:
+        """A removed find was corrected if any class now has an outline in its place."""
         shapely.prepare(lesson.area)
         used = [shape for shape in self.drawn if overlaps(lesson.area, shape.geometry)]
         redrawn = _repeats([shape.geometry for shape in used], self.removed)
@@ -94,7 +105,7 @@ class Evidence:
                 "drawn": len(used) - corrected,
                 "corrected": corrected,
                 "accepted": accepted,
-                "deleted": len(removed) - len(_repeats(removed, drawn_anyhow)),
+                "deleted": len(removed) - len(_repeats(removed, outlined)),
                 "not used": unused,
             }
         )

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from histoloop.core.geometry import as_area, merged
 from histoloop.core.grid import Window
 from histoloop.core.layers import REVIEWED, SLIDE_REVIEWED, Layer, Shape, name_key
 from histoloop.core.truth import Basis, Fate, Truth
-from histoloop.store.drawing import EVERYWHERE, Drawing, areas_of, by_author
+from histoloop.store.drawing import EVERYWHERE, UNNAMED_CLASS, Drawing, areas_of, by_author
 from histoloop.store.evidence import Evidence
 from histoloop.store.provenance import shape_digests
 
@@ -54,12 +55,24 @@ class Annotations:
     def layers(self) -> list[Layer]:
         return [layer for drawing in reversed(self._drawings) for layer in drawing.layers]
 
+    @property
+    def has_unnamed(self) -> bool:
+        return any(drawing.unnamed for drawing in self._drawings)
+
     def class_names(self) -> list[str]:
         return [name for drawing in reversed(self._drawings) for name in drawing.class_names()]
 
     def claims(self, classes: Sequence[str]) -> "Claims":
         sources = {name: self._sources(name, classes) for name in classes}
-        return Claims(self._slide, self._drawings, sources)
+        drawings = self._drawings
+        if self.has_unnamed and UNNAMED_CLASS not in map(name_key, classes):
+            log.warning(
+                "%s has outlines with no group, in a layer with no name. They could be of any "
+                "class, so their places are ignored. Name the layer after its class.",
+                self._slide,
+            )
+            drawings = [replace(d, ignored=d.ignored + areas_of(d.unnamed)) for d in drawings]
+        return Claims(self._slide, drawings, sources)
 
     def _sources(self, name: str, classes: Sequence[str]) -> list[_Source]:
         sources = []
@@ -99,6 +112,8 @@ class Claims:
             return "its layers have no names; give them with --names"
         if any(drawing.has_output and drawing.reviewed is None for drawing in self._drawings):
             return f"its outlines are model output that nobody has reviewed; {HOW_TO_REVIEW}"
+        if any(drawing.unnamed for drawing in self._drawings):
+            return "its outlines are in a layer that has no name"
         if layers and self._sources:
             return f"it has no outlined area in a layer or group called {quoted(self._sources)}"
         return "it has no outlined areas" if layers else "it has no annotations"
@@ -107,16 +122,16 @@ class Claims:
         ignored = merged([area for drawing in self._drawings for area in drawing.ignored])
         usable = as_area(shapely.box(*extent) - ignored)
         evidence = {name: self._evidence(name) for name, own in self._sources.items() if own}
-        self._check_inside([area for e in evidence.values() for area in e.outlines], extent)
+        outlines = [area for own in evidence.values() for area in own.outlines]
+        self._check_inside(outlines, extent)
         self._check_inside([area for d in self._drawings for area in d.reviewed or ()], extent)
         lessons = {name: own.lesson(usable) for name, own in evidence.items()}
         complete = {
             name: area for name, own in evidence.items() if (area := own.complete(usable)).area
         }
-        drawn = [shape.geometry for own in evidence.values() for shape in own.drawn]
         fates: Counter[Fate] = Counter()
         for name, own in evidence.items():
-            fates += own.fates(lessons[name], drawn)
+            fates += own.fates(lessons[name], outlines)
         colours = {name_key(layer.name): layer.colour for d in self._drawings for layer in d.layers}
         return Truth(
             outlines={name: lessons[name].outlines for name in complete},
@@ -142,7 +157,8 @@ class Claims:
             # People's files share their reviewed regions; a review of output covers only its run.
             people = [drawing for drawing in self._drawings if not drawing.has_output]
             evidence.add_review(merged([area for d in people for area in d.reviewed or ()]))
-            evidence.is_assumed_complete = all(drawing.reviewed is None for drawing in people)
+            if all(drawing.reviewed is None for drawing in people):
+                evidence.assume_complete(sources[-1].drawn)
         return evidence
 
     def _check_inside(self, areas: Sequence[Geometry], extent: Window) -> None:

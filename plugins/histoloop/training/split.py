@@ -79,11 +79,15 @@ def _candidates(
         and all(example.truth.region.area for example in group)
         and not (parent and any(map(parent.has_trained_on, _prints(group))))
     ]
-    uncorrected = [i for i in unseen if not any(example.corrections for example in groups[i])]
-    if uncorrected:
-        return uncorrected
+    if by_hand := [index for index in unseen if not any(map(_stems_from_a_run, groups[index]))]:
+        return by_hand
     was_held = [i for i in unseen if parent and any(map(parent.held_out, _prints(groups[i])))]
     return unseen if len(unseen) - len(was_held) >= _CORRECTED_TO_SPARE_ONE else []
+
+
+def _stems_from_a_run(example: Example) -> bool:
+    """Its corrections should be learned, and what was accepted favours the model that drew it."""
+    return bool(example.corrections or example.truth.fates.get("accepted"))
 
 
 def _prints(examples: Sequence[Example]) -> list[str]:

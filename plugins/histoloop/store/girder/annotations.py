@@ -15,7 +15,7 @@ from histoloop.core.progress import report
 from histoloop.formats.dsa import Document, to_document, to_layer
 from histoloop.store.girder.connection import Record
 from histoloop.store.girder.resources import Resource
-from histoloop.store.girder.runs import EARLIER_REVIEWS, Stored, all_reviews, sort_into_runs
+from histoloop.store.girder.runs import SortedLayers, Stored
 from histoloop.store.provenance import stamp_in, with_shapes, with_stamp
 
 # Girder 3 refuses a request over 100 MB, and the viewer stops editing a layer well before that.
@@ -54,8 +54,9 @@ class ItemAnnotations:
     def add_run(self, layers: Sequence[Layer]) -> None:
         """Store the layers, and only then remove the earlier ones that they make needless."""
         before = self.read()
+        earlier = SortedLayers(before)
         parts = [part for layer in layers for part in _parts(layer)]
-        facts = {"parts": len(parts), EARLIER_REVIEWS: sorted(all_reviews(before))}
+        facts = {"parts": len(parts), **earlier.facts_for_a_new_run()}
         stamp = stamp_in(layers[0].attributes)
         try:
             counts = []
@@ -74,7 +75,7 @@ class ItemAnnotations:
         report(f"Saving the layers of {self._item.name}", 1)
         # Whoever saved something in the meantime may be working on the earlier run.
         if {r["_id"]: r["_version"] for r in others} == {e.id: e.version for e in before}:
-            needless = {entry.id for entry in _superseded(before, layers)}
+            needless = {entry.id for entry in _superseded(earlier, layers)}
             for record in others:
                 if record["_id"] in needless:
                     # Another user's layer may not be ours to remove. Then both stay.
@@ -95,6 +96,8 @@ class ItemAnnotations:
             record["_version"],
             datetime.fromisoformat(record["created"]),
             datetime.fromisoformat(record["updated"]),
+            str(record.get("creatorId")),
+            str(record.get("updatedId")),
             layer,
             any(element.get("label") for element in record["annotation"]["elements"]),
         )
@@ -163,13 +166,13 @@ def _parts(layer: Layer) -> list[Layer]:
     return [with_shapes(layer, [layer.shapes[index] for index in piece]) for piece in pieces]
 
 
-def _superseded(entries: Sequence[Stored], layers: Sequence[Layer]) -> Iterator[Stored]:
+def _superseded(sorted_layers: SortedLayers, layers: Sequence[Layer]) -> Iterator[Stored]:
     """The layers of untouched runs whose classes the new run has found anew, over their area."""
     names = {name_key(layer.name) for layer in layers} - {DOUBTS}
     area = shapely.box(*stamp_in(layers[0].attributes)["area"])
-    for run in sort_into_runs(entries)[1]:
+    for run in sorted_layers.runs:
         earlier = stamp_in(run.own[0].layer.attributes).get("area")
-        if not earlier or run.holds_work() or not area.covers(shapely.box(*earlier)):
+        if not earlier or run.reviews or run.is_edited() or not area.covers(shapely.box(*earlier)):
             continue
         keys = [name_key(entry.layer.name).removesuffix(HEATMAP_ENDING) for entry in run.own]
         if names.intersection(keys):

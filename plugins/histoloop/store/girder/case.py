@@ -15,7 +15,7 @@ from histoloop.slides.slide import Slide
 from histoloop.store.girder.annotations import ItemAnnotations
 from histoloop.store.girder.palette import offer_classes
 from histoloop.store.girder.resources import Resource
-from histoloop.store.girder.runs import annotation_sets
+from histoloop.store.girder.runs import SortedLayers
 from histoloop.store.girder.slide_files import Neighbours, SlideFiles
 from histoloop.store.girder.transfer import read_range
 
@@ -59,7 +59,7 @@ class GirderCase:
             self._copy = None
 
     def annotation_sets(self) -> dict[str, list[Layer]]:
-        return annotation_sets(self.name, self._annotations.read())
+        return SortedLayers(self._annotations.read()).annotation_sets(self.name)
 
     def metadata(self, key: str) -> str | None:
         for name, value in self._item.record.get("meta", {}).items():

@@ -4,14 +4,15 @@ A file keeps a run together with its corrections and its review. On a server eac
 alone, so what belongs to a run follows from what was there when the run was stored.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 
 from shapely import Geometry
 
-from histoloop.core.layers import DOUBTS, REVIEWED, Layer, Shape, name_key
-from histoloop.store.drawing import EVERYWHERE, class_of, take_reviews
+from histoloop.core.layers import REVIEWED, Layer, Shape
+from histoloop.store.drawing import EVERYWHERE, class_keys, take_reviews
 from histoloop.store.provenance import (
     are_untouched,
     is_model_output,
@@ -19,9 +20,11 @@ from histoloop.store.provenance import (
     shape_digests,
     stamp_in,
 )
+from histoloop.store.strays import split_strays
 
-EARLIER_REVIEWS = "earlier_reviews"
-"""The key, in a run's stamp, of the reviews that were there before it and do not vouch for it."""
+# Keys of a run's stamp. The first lists the regions that were there before it, and so do not vouch
+# for it. The second lists the layers and reviews that say nothing without some run.
+_EARLIER_REVIEWS, _RUN_BOUND = "earlier_reviews", "run_bound"
 
 
 @dataclass(frozen=True)
@@ -32,21 +35,19 @@ class Stored:
     version: int
     created: datetime
     updated: datetime
+    creator: str
+    editor: str
     layer: Layer
     has_labels: bool
 
-    def reviews(self) -> dict[str, Geometry]:
-        """Its reviewed areas, by a name that changes when a region is redrawn."""
-        areas = take_reviews([self.layer])[0] or []
-        names = shape_digests([Shape(area) for area in areas])
-        return {
-            self.created.isoformat() if area is EVERYWHERE else name: area
-            for name, area in zip(names, areas, strict=True)
-        }
+    @property
+    def name(self) -> str:
+        """Unlike the id, this survives copying the slide's item."""
+        return self.created.isoformat()
 
-    def class_keys(self) -> set[str]:
-        names = {class_of(shape, self.layer) for shape in self.layer.shapes}
-        return set(map(name_key, names | {self.layer.name})) - {DOUBTS, REVIEWED}
+    def stamp_list(self, key: str) -> list[str] | None:
+        names = stamp_in(self.layer.attributes).get(key)
+        return list(map(str, names)) if isinstance(names, list) else None
 
     def is_as_made(self) -> bool:
         """A copy of an edited layer has never been updated, so the content must agree too."""
@@ -61,70 +62,130 @@ class Stored:
             return False
 
 
+@dataclass(frozen=True)
+class Review:
+    name: str
+    """It changes when a region is redrawn."""
+    area: Geometry
+    entry: Stored
+
+
 @dataclass
 class StoredRun:
     own: list[Stored]
     added: list[Stored] = field(default_factory=list)
     """Layers that people made afterwards for the same classes: its misses, not a whole drawing."""
-    reviews: list[Geometry] = field(default_factory=list)
+    reviews: list[Review] = field(default_factory=list)
 
     @property
     def created(self) -> datetime:
         return min(entry.created for entry in self.own)
 
-    @property
-    def last_worked_on(self) -> datetime:
-        return max(entry.updated for entry in self.own + self.added)
+    @cached_property
+    def classes(self) -> set[str]:
+        return {key for entry in self.own for key in class_keys(entry.layer)}
 
-    def holds_work(self) -> bool:
-        return bool(self.added or self.reviews) or not all(e.is_as_made() for e in self.own)
+    def is_edited(self) -> bool:
+        return bool(self.added) or not all(entry.is_as_made() for entry in self.own)
 
-
-def sort_into_runs(entries: Sequence[Stored]) -> tuple[list[Stored], list[StoredRun]]:
-    """People's own drawings, and the runs, of which the one last worked on comes first."""
-    by_id: dict[str, StoredRun] = {}
-    for entry in entries:
-        if is_model_output(entry.layer):
-            name = str(stamp_in(entry.layer.attributes).get("run", entry.id))
-            by_id.setdefault(name, StoredRun([])).own.append(entry)
-    runs = sorted(by_id.values(), key=lambda run: run.created, reverse=True)
-    classes = [set().union(*(entry.class_keys() for entry in run.own)) for run in runs]
-
-    drawn: list[Stored] = []
-    for entry in entries:
-        if not is_model_output(entry.layer):
-            keys = entry.class_keys()
-            homes = (
-                run.added
-                for run, own in zip(runs, classes, strict=True)
-                if run.created < entry.created and keys & own
-            )
-            next(homes, drawn).append(entry)
-
-    reviews = all_reviews(entries)
-    for run in runs:
-        # Without this list, the layer was made elsewhere, and any review may be older than it.
-        earlier = stamp_in(run.own[0].layer.attributes).get(EARLIER_REVIEWS)
-        if not isinstance(earlier, list):
-            earlier = list(all_reviews([e for e in entries if e.updated < run.created]))
-        run.reviews = [area for name, area in reviews.items() if name not in earlier]
-    return drawn, sorted(runs, key=lambda run: run.last_worked_on, reverse=True)
+    def was_there_for(self, review: Review) -> bool:
+        if review.area is EVERYWHERE:
+            return review.entry.created >= self.created
+        # The list lacks a layer that the run's user could not see; the time, an added region.
+        earlier = self.own[0].stamp_list(_EARLIER_REVIEWS) or ()
+        return review.entry.updated >= self.created and review.name not in earlier
 
 
-def all_reviews(entries: Sequence[Stored]) -> dict[str, Geometry]:
-    return {name: area for entry in entries for name, area in entry.reviews().items()}
+class SortedLayers:
+    """`drawn` holds people's own drawings. Of the `runs`, the one that people mean comes first."""
+
+    def __init__(self, entries: Sequence[Stored]) -> None:
+        entries = list(_with_strays_apart(entries))
+        self._reviews = [review for entry in entries for review in _reviews_in(entry)]
+        self._bound = {name for entry in entries for name in entry.stamp_list(_RUN_BOUND) or ()}
+        by_id: dict[str, StoredRun] = {}
+        people = []
+        for entry in entries:
+            if is_model_output(entry.layer):
+                by_id.setdefault(_run_id(entry), StoredRun([])).own.append(entry)
+            else:
+                people.append(entry)
+        runs = sorted(by_id.values(), key=lambda run: run.created, reverse=True)
+
+        self.drawn: list[Stored] = []
+        for entry in people:
+            self._home(entry, runs).append(entry)
+        for run in runs:
+            run.reviews = list(filter(run.was_there_for, self._reviews))
+
+        # A colleague's run does not show in an open viewer, so people may never have seen it.
+        workers = {e.editor for e in entries if e.created != e.updated}
+        workers |= {entry.creator for entry in people}
+        self.runs = sorted(
+            runs,
+            key=lambda run: (
+                run.own[0].creator in workers or run.is_edited(),
+                max(entry.updated for entry in run.own + run.added),
+            ),
+            reverse=True,
+        )
+
+    def facts_for_a_new_run(self) -> dict[str, list[str]]:
+        """With these, old runs can be deleted without their corrections passing for a drawing."""
+        bound = {part.name for run in self.runs for part in run.added}
+        bound |= {review.name for run in self.runs for review in run.reviews}
+        bound |= {e.name for e in self.drawn if not e.layer.shapes and class_keys(e.layer)}
+        return {
+            _EARLIER_REVIEWS: sorted({review.name for review in self._reviews}),
+            _RUN_BOUND: sorted(bound | self._bound),
+        }
+
+    def annotation_sets(self, slide: str) -> dict[str, list[Layer]]:
+        sets = {slide: _layers(self.drawn, list(filter(self._is_of_drawing, self._reviews)))}
+        for run in self.runs:
+            sets[f"{slide} (run {_run_id(run.own[0])})"] = _layers(run.own + run.added, run.reviews)
+        return sets
+
+    def _home(self, entry: Stored, newest_first: Sequence[StoredRun]) -> list[Stored]:
+        keys = class_keys(entry.layer)
+        runs = [run for run in newest_first if keys & run.classes]
+        earlier = [run for run in runs if run.created < entry.created]
+        if not earlier and entry.layer.shapes and entry.name in self._bound:
+            earlier = runs[-1:]
+        return earlier[0].added if earlier else self.drawn
+
+    def _is_of_drawing(self, review: Review) -> bool:
+        """A region drawn to check a run does not cut an earlier drawing of its classes down."""
+        runs = [run for run in self.runs if run.was_there_for(review)]
+        if not runs:
+            return review.name not in self._bound
+        drawn = {key for entry in self.drawn for key in class_keys(entry.layer)}
+        return review.area is EVERYWHERE or not any(drawn & run.classes for run in runs)
 
 
-def annotation_sets(slide: str, entries: Sequence[Stored]) -> dict[str, list[Layer]]:
-    """A review applies to the runs that were there to be seen, and to people's own drawings."""
-    drawn, runs = sort_into_runs(entries)
-    sets = {slide: _layers(drawn, list(all_reviews(entries).values()))}
-    for run in runs:
-        name = stamp_in(run.own[0].layer.attributes).get("run", run.own[0].id)
-        sets[f"{slide} (run {name})"] = _layers(run.own + run.added, run.reviews)
-    return sets
+def _with_strays_apart(entries: Sequence[Stored]) -> Iterator[Stored]:
+    for entry, (layer, strays) in zip(
+        entries, split_strays([e.layer for e in entries]), strict=True
+    ):
+        yield replace(entry, layer=layer)
+        if strays:
+            yield replace(entry, layer=strays, created=entry.updated)
 
 
-def _layers(entries: Sequence[Stored], reviews: Sequence[Geometry]) -> list[Layer]:
+def _reviews_in(entry: Stored) -> list[Review]:
+    areas = take_reviews([entry.layer])[0] or []
+    names = shape_digests([Shape(area) for area in areas])
+    return [
+        Review(entry.name if area is EVERYWHERE else name, area, entry)
+        for name, area in zip(names, areas, strict=True)
+    ]
+
+
+def _run_id(entry: Stored) -> str:
+    return str(stamp_in(entry.layer.attributes).get("run", entry.id))
+
+
+def _layers(entries: Sequence[Stored], reviews: Sequence[Review]) -> list[Layer]:
     _, layers = take_reviews([entry.layer for entry in entries])
-    return [*layers, Layer(REVIEWED, tuple(map(Shape, reviews)))] if reviews else layers
+    regions = Layer(REVIEWED, tuple(Shape(review.area) for review in reviews))
+    return [*layers, regions] if reviews else layers

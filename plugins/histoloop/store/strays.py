@@ -1,0 +1,55 @@
+"""Outlines that were drawn while a layer of regions was still the active one.
+
+The viewer draws into whichever layer was made or clicked last, in whichever group was chosen last.
+So a missed object lands in `reviewed`, and a reviewed region gets the group of a class.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import shapely
+from shapely import Geometry
+
+from histoloop.core.layers import IGNORE, MARKS, REVIEWED, Layer, Shape, name_key
+
+UNNAMED_GROUP = "default"
+
+_NO_CLASS = ("", UNNAMED_GROUP, IGNORE, *MARKS)
+_LARGER_THAN_ANY = 3
+
+
+def split_strays(layers: Sequence[Layer]) -> list[tuple[Layer, Layer | None]]:
+    """Each layer without such outlines, and a layer of those if it had any."""
+    classes = [layer for layer in layers if name_key(layer.name) not in MARKS]
+    results: list[tuple[Layer, Layer | None]] = []
+    for layer in layers:
+        kind = name_key(layer.name)
+        kept: list[Shape] = []
+        strays: list[Shape] = []
+        for shape in layer.shapes if kind in MARKS else ():
+            is_stray = name_key(shape.group) not in _NO_CLASS and _is_object(shape, kind, classes)
+            (strays if is_stray else kept).append(shape)
+        if strays:
+            results.append(
+                (replace(layer, shapes=tuple(kept)), Layer(strays[0].group, tuple(strays)))
+            )
+        else:
+            results.append((layer, None))
+    return results
+
+
+def _is_object(shape: Shape, kind: str, classes: Sequence[Layer]) -> bool:
+    """A region is a box, or holds objects of the class, or is far larger than they are."""
+    area, key = shape.geometry, name_key(shape.group)
+    if not area.area or area.area > 0.99 * shapely.minimum_rotated_rectangle(area).area:
+        return False
+    peers: list[Geometry] = [
+        other.geometry
+        for layer in classes
+        for other in layer.shapes
+        if key in (name_key(other.group), name_key(layer.name))
+    ]
+    if peers and shapely.contains(area, peers).any():
+        return False
+    largest = max((peer.area for peer in peers), default=0)
+    return kind != REVIEWED or bool(area.area <= _LARGER_THAN_ANY * largest)
