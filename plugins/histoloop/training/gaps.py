@@ -20,6 +20,8 @@ _COMPLETE_SHARE = 0.6
 _FIRST_STEP, _TRUSTED_STEP = 30, 120
 # One slide's estimate is noisy. All slides together weigh in as this many objects.
 _POOL_OBJECTS = 10
+# Fully outlined biopsies are never under half the share of the others.
+_STANDS_OUT, _FEWEST_LOOK_ALIKES = 0.4, 2
 # Some look-alikes are false finds, and the more so the more was outlined.
 _PENALTY_PER_SHARE = 0.6
 
@@ -78,7 +80,11 @@ class Gaps:
         pooled = np.where(total.any(axis=0), _ratio(drawn.sum(axis=0), total.sum(axis=0)), 1)
         shares = (drawn + _POOL_OBJECTS * pooled) / (total + _POOL_OBJECTS)
         bar = _COMPLETE_SHARE * min(1, self._steps / _TRUSTED_STEP) ** 2
-        return np.where(self._is_assumed & (shares < bar), shares, np.nan)
+        shares = np.where(self._is_assumed & (shares < bar), shares, np.nan)
+        # Among complete slides, the network soon learns a partial one by its stain. Act at once.
+        own, others = _ratio(drawn, total), _ratio(drawn.sum(0) - drawn, total.sum(0) - total)
+        stands_out = (others >= _COMPLETE_SHARE) & (own < _STANDS_OUT * others)
+        return np.where(stands_out & (total - drawn >= _FEWEST_LOOK_ALIKES), own, shares)
 
 
 def _ratio(part: Coordinates, whole: Coordinates) -> Coordinates:
