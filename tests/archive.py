@@ -10,6 +10,7 @@ import time
 import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -41,7 +42,7 @@ def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.2)
+        time.sleep(0.1)
     return result
 
 
@@ -57,6 +58,7 @@ class Archive:
         client.authenticate(login, password)
         return client
 
+    @cached_property
     def admin(self):
         return self.sign_in("admin", (self.home / "admin-password").read_text().strip())
 
@@ -87,7 +89,7 @@ class Person:
 
     def __init__(self, archive):
         self.site, self.login, self.password = archive.site, f"u{uuid.uuid4().hex}", "long enough"
-        self.id = archive.admin().createUser(
+        self.id = archive.admin.createUser(
             self.login, f"{self.login}@example.org", "Test", "User", self.password
         )["_id"]
         self.client = archive.sign_in(self.login, self.password)

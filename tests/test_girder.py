@@ -423,9 +423,9 @@ def test_slides_of_many_files_count_once_and_are_read_whole(
 ):
     folder = multi_file_slides(tmp_path / "slides")
     if arrival == "imported":
-        (store,) = archive.admin().get("assetstore")
+        (store,) = archive.admin.get("assetstore")
         target = {"destinationId": person.study, "destinationType": "folder"}
-        archive.admin().post(f"assetstore/{store['_id']}/import", {"importPath": folder, **target})
+        archive.admin.post(f"assetstore/{store['_id']}/import", {"importPath": folder, **target})
     elif arrival == "uploaded":
         for path in sorted(filter(Path.is_file, folder.rglob("*"))):
             person.upload(path, None if path.parent == folder else person.subfolder("m"))

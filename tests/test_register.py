@@ -106,7 +106,7 @@ def archive(engine, tmp_path_factory):
 
 @pytest.fixture
 def admin(archive, engine, monkeypatch):
-    client = archive.admin()
+    client = archive.admin
     client.delete("system/setting", {"key": TASK_FOLDER})
     monkeypatch.setenv("GIRDER_API_KEY", client.post("api_key")["key"])
     monkeypatch.setattr(engine, "pulls", [])

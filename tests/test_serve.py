@@ -47,7 +47,7 @@ def test_a_new_server_is_closed_to_others_and_has_the_demo_slides(archive):
     ]
     assert len(secret := password.read_text().strip()) >= 20 and secret not in archive.output
     assert f"Open {archive.site}/histomics#?image=" in archive.output
-    admin = archive.admin()
+    admin = archive.admin
     slides = admin.listItem(admin.resourceLookup("collection/Demo/Biopsies")["_id"])
     assert sum("largeImage" in item for item in slides) == 8
 

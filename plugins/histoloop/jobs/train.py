@@ -13,12 +13,13 @@ from typing import Annotated
 from pydantic import Field
 
 from histoloop.core.errors import InputError, quoted
-from histoloop.core.layers import IGNORE, name_key
+from histoloop.core.layers import IGNORE
 from histoloop.core.threads import core_count
 from histoloop.core.version import VERSION
 from histoloop.inference.flow import check_scale
 from histoloop.jobs.asks import Ask
 from histoloop.jobs.engines import start_engine
+from histoloop.jobs.examples import examples_of, learnable
 from histoloop.jobs.model_output import ModelTarget
 from histoloop.jobs.options import (
     IgnoreLabel,
@@ -33,18 +34,16 @@ from histoloop.jobs.options import (
     Threads,
     WeightsFolder,
     cases_in,
-    facts,
     job,
     load_model,
     name_list,
 )
-from histoloop.jobs.outlined import Outlined, gather
+from histoloop.jobs.outlined import gather
 from histoloop.models.card import ModelCard, NetworkName, Training
 from histoloop.models.file import Model, read_model
 from histoloop.models.runtime import Device, resolve_device
 from histoloop.slides.tissue import map_tissue
 from histoloop.store.places import is_address
-from histoloop.store.trust import HOW_TO_REVIEW
 from histoloop.training.example import Example
 from histoloop.training.planning import plan_model
 from histoloop.training.recipe import Recipe
@@ -157,8 +156,8 @@ def train(
         ignore=ignore_label,
         scale=scale,
     )
-    examples = _examples(outlined, scale, patient_key, table)
-    classes = _learnable(outlined.classes, examples, every=bool(chosen))
+    examples = examples_of(outlined, scale, patient_key, table)
+    classes = learnable(outlined.classes, examples, every=bool(chosen))
     earlier = parent.card if parent else None
     training, held_out = hold_out(
         examples, classes, recipe.held_out, seed, rival.card if rival else None
@@ -233,47 +232,6 @@ def _read_parent(location: Location | None, output: Path | None) -> Model | None
             f"Training would overwrite {location}, which it starts from. Choose another --output."
         )
     return parent
-
-
-def _examples(outlined: Outlined, scale: Scale, key: str, table: Location | None) -> list[Example]:
-    cases = [slide.case for slide in outlined.slides]
-    patients = facts(cases, key, table)
-    # An unlisted slide could put one patient on both sides of the split.
-    if (table or patients) and (unlisted := [c.name for c in cases if c.name not in patients]):
-        listing = "The table" if table else "The metadata"
-        raise InputError(f"{listing} gives no {key!r} for {quoted(unlisted)}.")
-    return [
-        Example(
-            slide.case.name,
-            slide.case.fingerprint(),
-            name_key(patients.get(slide.case.name, slide.case.name)),
-            slide.pixel_size,
-            slide.truth,
-            partial(scale.open, slide.case),
-        )
-        for slide in outlined.slides
-    ]
-
-
-def _learnable(classes: Sequence[str], examples: Sequence[Example], *, every: bool) -> list[str]:
-    """The classes that have outlines and background to learn from."""
-    taught = [name for name in classes if any(e.objects.get(name) for e in examples)]
-    complete = [name for name in taught if any(name in e.truth.outlines for e in examples)]
-    is_anywhere_complete = any(example.truth.region.area for example in examples)
-    if complete and not is_anywhere_complete:
-        raise InputError(f"No place is reviewed for all of {quoted(complete)}; {HOW_TO_REVIEW}.")
-    if taught != complete or not is_anywhere_complete:
-        raise InputError(
-            f"For {quoted([n for n in classes if n not in complete])} there are only single "
-            f"corrections, which show too little background to train on; {HOW_TO_REVIEW}."
-        )
-    if not taught or (every and len(taught) < len(classes)):
-        raise InputError(
-            f"The layer {quoted(n for n in classes if n not in taught)} has no outlined area to "
-            "learn from. Points, lines, and outlines that are ignored or outside the reviewed "
-            "regions do not count."
-        )
-    return taught
 
 
 def _deadline(
