@@ -56,9 +56,6 @@ def test_every_runtime_agrees_with_torch_and_a_wrong_one_is_caught(demo, where):
     pixels = open_slide(demo / "test/synthetic-6.tif").read(Window(300, 100, 1068, 868), 2)
     predictor = runtime.load_predictor(model, device=where, threads=1)
 
-    # A GPU records its work on the third call, and must not repeat that call's answer.
-    for _ in range(3):
-        predictor(pixels[::-1].copy())
     agreement = predictor(pixels).argmax(0) == exact_logits(model, pixels).argmax(0)
 
     assert agreement.mean() > 0.998

@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 from histoloop.core.errors import InputError
 from histoloop.models.card import ModelCard
-from histoloop.models.gpu import Replay
 from histoloop.models.networks import Network
 from histoloop.training.gaps import Gaps
 from histoloop.training.loss import Targets, look_alike_tallies, loss_terms, soft_dice
 from histoloop.training.patches import Batch
 from histoloop.training.recipe import Recipe
+from histoloop.training.replay import Replay
 
 _PEAK_RATES = {"small": 2e-3, "large": 3e-4, "deeplab": 5e-4}
 
