@@ -97,7 +97,7 @@ def engine():
 
 @pytest.fixture(scope="module")
 def archive(engine, tmp_path_factory):
-    """Not the session's, which would look for this computer's own Docker."""
+    """Not the shared one, which would look for this computer's own Docker."""
     home = tmp_path_factory.mktemp("home")
     (home / "demo-loaded").touch()
     with serving(home) as server:
