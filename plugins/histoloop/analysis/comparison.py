@@ -11,7 +11,7 @@ from shapely import Geometry
 
 from histoloop.analysis.scores import Tally
 from histoloop.core.arrays import Geometries, Mask
-from histoloop.core.geometry import as_area, merged, objects_of, polygons_of
+from histoloop.core.geometry import as_area, merged, objects_of, polygons_of, shared_areas
 from histoloop.core.grid import PixelSize
 
 _MATCH_IOU = 0.5
@@ -70,8 +70,7 @@ def compare(
 
 def match(drawn: Geometries, found: Geometries) -> list[tuple[int, int]]:
     """Pair objects one to one, best first, where intersection over union is at least 0.5."""
-    first, second = shapely.STRtree(found).query(drawn, "intersects")
-    shared = shapely.area(shapely.intersection(drawn[first], found[second]))
+    first, second, shared = shared_areas(drawn, found)
     iou = shared / (shapely.area(drawn[first]) + shapely.area(found[second]) - shared)
     partner: dict[int, int] = {}
     taken = set()
@@ -96,8 +95,7 @@ def _clip(areas: Sequence[Geometry], region: Geometry) -> tuple[Geometries, Mask
 def _overlaps(objects: Sequence[Geometry], other: Geometry) -> NDArray[np.float64]:
     """How much of each object lies in `other`."""
     own, pieces = np.array(objects, dtype=object), shapely.get_parts(other)
-    first, second = shapely.STRtree(pieces).query(own, "intersects")
-    shared = shapely.area(shapely.intersection(own[first], pieces[second]))
+    first, _, shared = shared_areas(own, pieces)
     return np.bincount(first, shared, len(own)).astype(np.float64)
 
 

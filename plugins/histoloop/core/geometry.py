@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from shapely import Geometry, Polygon
 
-from histoloop.core.arrays import Coordinates
+from histoloop.core.arrays import Coordinates, Geometries
 
 _CRUMB_SHARE = 0.05
 
@@ -16,6 +17,14 @@ def polygons_of(geometry: Geometry) -> list[Polygon]:
     is_simple = isinstance(geometry, Polygon)
     parts = [geometry] if is_simple else shapely.get_parts(shapely.get_parts(geometry))
     return [part for part in parts if isinstance(part, Polygon) and not part.is_empty]
+
+
+def shared_areas(
+    ours: Geometries, theirs: Geometries
+) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
+    """For each pair that meets: its index in `ours`, its index in `theirs`, the area in both."""
+    own, other = shapely.STRtree(theirs).query(ours, "intersects")
+    return own, other, shapely.area(shapely.intersection(ours[own], theirs[other]))
 
 
 def objects_of(area: Geometry) -> list[Geometry]:

@@ -23,6 +23,7 @@ from histoloop.jobs.options import (
     Mpp,
     Names,
     OverrideMpp,
+    ReportFolder,
     Scale,
     Slides,
     Table,
@@ -53,9 +54,7 @@ def evaluate(
     source: Slides,
     *,
     model: ModelFile,
-    output: Annotated[
-        Location | None, Ask("Save in", "The default is the subfolder Reports.", False, "folder")
-    ] = None,
+    output: ReportFolder = None,
     compare: Annotated[Location | None, Ask("Second model", kind="file")] = None,
     layers: Annotated[Names, Ask("Classes", everyday=False, kind="names", alias="classes")] = "",
     names: LayerNames = "",
@@ -127,7 +126,7 @@ def evaluate(
     evaluation = Evaluation(outlined.classes, group_by, results, outlined.left_out)
     page = render("evaluation.html", evaluation=evaluation, galleries=galleries)
     folder.put(SCORES_FILE, json.dumps(asdict(evaluation), indent=1).encode())
-    log.info("The report is %s.", folder.put(PAGE_FILE, page.encode(errors="replace")))
+    log.info("The report is %s.", folder.put(PAGE_FILE, page))
     return evaluation
 
 
@@ -159,10 +158,10 @@ def _groups(
     if not values:
         raise InputError(f"No slide has a value for {key!r}. Give the values with --table.")
     own = {slide.case.name: values.get(slide.case.name, _NO_GROUP) for slide in slides}
-    return {
-        group: [slide for slide, value in own.items() if name_key(value) == name_key(group)]
-        for group in sorted(spellings(own.values()))
-    }
+    members: dict[str, list[str]] = {}
+    for slide, value in own.items():
+        members.setdefault(name_key(value), []).append(slide)
+    return {group: members[name_key(group)] for group in sorted(spellings(own.values()))}
 
 
 def _labels(models: Sequence[Model]) -> list[str]:

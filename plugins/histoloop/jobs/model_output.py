@@ -73,7 +73,7 @@ class ModelOutput:
         training, name = card.training, printable_name(self.path)
         self.publish()
         page = render("training.html", card=card, name=name, how_to_review=HOW_TO_REVIEW)
-        report = self.folder.put(f"{self.path.name}.html", page.encode(errors="replace"))
+        report = self.folder.put(f"{self.path.name}.html", page)
         log.info("The model is %s.\nThe report is %s.", self.place, report)
         log.info("Scores on the %s:", training.scored_on)
         for entry, score in training.scores.items():

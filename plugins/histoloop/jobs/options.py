@@ -36,6 +36,9 @@ ModelFile: TypeAlias = Annotated[
         "Model", "A model made by TrainNetwork.", kind="file", alias="inputModelFile", near="../.."
     ),
 ]
+ReportFolder: TypeAlias = Annotated[
+    Location | None, Ask("Save in", "The default is the subfolder Reports.", False, "folder")
+]
 LayerNames: TypeAlias = Annotated[Names, Ask(None, kind="names")]
 Table: TypeAlias = Annotated[Location | None, Ask("Table of slides", None, False, "file")]
 Mpp: TypeAlias = Annotated[

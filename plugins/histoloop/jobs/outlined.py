@@ -116,8 +116,8 @@ def _tell_gaps(
     for reason in dict.fromkeys(left_out.values()):
         names = [name for name, why in left_out.items() if why == reason]
         log.warning("Left out %s: %s.", quoted(names), reason)
+    scored = [slide for slide in slides if slide.truth.outlines]
     for name in classes:
-        scored = [slide for slide in slides if slide.truth.outlines]
         if lacking := [slide.case.name for slide in scored if name not in slide.truth.outlines]:
             log.warning(
                 "%r is unknown on %s: no trusted layer outlines it. An empty layer says 'none'.",

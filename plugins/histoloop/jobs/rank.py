@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Annotated
 
 import shapely
 
@@ -11,8 +10,7 @@ from histoloop.core.errors import InputError
 from histoloop.core.layers import DOUBTS, Layer, name_key
 from histoloop.core.progress import report
 from histoloop.inference.doubts import DOUBT
-from histoloop.jobs.asks import Ask
-from histoloop.jobs.options import Location, Slides, cases_in, job
+from histoloop.jobs.options import ReportFolder, Slides, cases_in, job
 from histoloop.reports.pages import render
 from histoloop.store.case import Case
 from histoloop.store.drawing import EVERYWHERE, take_reviews
@@ -29,9 +27,7 @@ log = logging.getLogger(__name__)
 def rank(
     source: Slides,
     *,
-    output: Annotated[
-        Location | None, Ask("Save in", "The default is the subfolder Reports.", False, "folder")
-    ] = None,
+    output: ReportFolder = None,
 ) -> Ranking:
     """List segmented slides by how unsure the model was, to show what to correct next.
 
@@ -64,7 +60,7 @@ def rank(
         raise InputError(f"No slide has a model's outlines left to check. {name}: {reason}.")
 
     ranking = Ranking(sorted(slides, key=lambda slide: -slide.doubt_um2), left_out)
-    place = folder.put(PAGE_FILE, render("ranking.html", ranking=ranking).encode(errors="replace"))
+    place = folder.put(PAGE_FILE, render("ranking.html", ranking=ranking))
     for number, slide in enumerate(ranking.slides[:_LOGGED], 1):
         log.info("%d. %s: %d doubtful places", number, slide.name, len(slide.places))
     log.info("The ranking is %s.", place)

@@ -1,6 +1,5 @@
 """The slides that a new server starts with."""
 
-import logging
 import tempfile
 from pathlib import Path
 
@@ -16,8 +15,6 @@ from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.transfer import upload
 
 _OUTLINED, _NEW = range(1, 6), range(6, 9)
-
-log = logging.getLogger(__name__)
 
 
 def load_demo_slides(api: str, password: str, receipt: Path) -> str:

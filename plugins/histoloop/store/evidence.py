@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from shapely import Geometry
 
-from histoloop.core.geometry import as_area, merged, overlaps
+from histoloop.core.geometry import as_area, merged, overlaps, shared_areas
 from histoloop.core.layers import Shape
 from histoloop.core.truth import Fate, Lesson
 from histoloop.store.provenance import STAMP
@@ -122,7 +122,6 @@ def _repeats(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
 def _matches(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
     """The indices of the areas that are much the same as one of the others, not merely in it."""
     ours, theirs = np.array(areas, dtype=object), np.array(others, dtype=object)
-    own, other = shapely.STRtree(theirs).query(ours, "intersects")
-    shared = shapely.area(shapely.intersection(ours[own], theirs[other]))
+    own, other, shared = shared_areas(ours, theirs)
     union = shapely.area(ours[own]) + shapely.area(theirs[other]) - shared
     return set(own[shared > _SAME_OBJECT_IOU * union].tolist())

@@ -1,7 +1,6 @@
 """The files that make up a slide on the server."""
 
-from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from histoloop.core.errors import InputError
@@ -22,7 +21,6 @@ class Neighbours:
 
     def __init__(self, folder: Resource) -> None:
         self.folder = folder
-        self.files_of: Callable[[str], list[Resource]] = cache(self._files_of)
 
     @cached_property
     def items(self) -> dict[str, Resource]:
@@ -32,12 +30,9 @@ class Neighbours:
     def dicom(self) -> list[tuple[Resource, DicomPart]]:
         """Each DICOM file, with its place in its series."""
         items = [item for item in self.items.values() if is_dicom(item)]
-        files = [file for item in items for file in self.files_of(item.id) if is_dicom(file)]
+        files = [file for item in items for file in item.children("file") if is_dicom(file)]
         parts = [dicom_part(read_range(file, 0, DICOM_HEADER_BYTES)) for file in files]
         return [(file, part) for file, part in zip(files, parts, strict=True) if part]
-
-    def _files_of(self, item: str) -> list[Resource]:
-        return self.items[item].children("file")
 
 
 class SlideFiles:
