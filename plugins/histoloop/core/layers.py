@@ -26,6 +26,8 @@ class Shape:
     geometry: Geometry
     group: str = ""
     properties: Mapping[str, Any] = field(default_factory=dict)
+    id: str = ""
+    """What the file or the server calls it, if anything."""
 
     @property
     def confidence(self) -> float | None:
