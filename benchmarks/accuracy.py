@@ -16,7 +16,7 @@ import numpy as np
 
 from histoloop import read_model
 from histoloop.formats.annotations import read_layers
-from histoloop.formats.dsa import dump_documents, to_document
+from histoloop.formats.dsa import dump_layers
 
 
 def histoloop(*arguments) -> None:
@@ -34,7 +34,7 @@ def thinned(source: Path, folder: Path, share: float, seed: int) -> Path:
         layers = [replace(la, shapes=tuple(s for s in la.shapes if next(kept))) for la in layers]
         (folder / slide.name).unlink(missing_ok=True)
         (folder / slide.name).symlink_to(slide.absolute())
-        (folder / f"{slide.stem}.json").write_bytes(dump_documents(list(map(to_document, layers))))
+        (folder / f"{slide.stem}.json").write_bytes(dump_layers(layers))
     return folder
 
 

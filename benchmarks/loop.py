@@ -20,7 +20,7 @@ import histoloop
 from histoloop.analysis.comparison import match
 from histoloop.core.layers import SLIDE_REVIEWED, Layer
 from histoloop.formats.annotations import read_layers
-from histoloop.formats.dsa import dump_documents, to_document
+from histoloop.formats.dsa import dump_layers
 
 CLASSES = ["glomerulus", "sclerotic"]
 ORDERS = ("ranked", "random")
@@ -44,7 +44,7 @@ def correct(slide: Path) -> int:
             removed += [shape for shape in layer.shapes if shape not in right]
             drawn += missed
             layers.append(replace(layer, shapes=(*right, *missed)))
-    path.write_bytes(dump_documents([to_document(layer) for layer in [*layers[1:], layers[0]]]))
+    path.write_bytes(dump_layers([*layers[1:], layers[0]]))
     # Redrawing a find, or changing its class, is one change and not two.
     deleted = [r for r in removed if not any(r.geometry.intersects(d.geometry) for d in drawn)]
     return len(drawn) + len(deleted)

@@ -16,8 +16,11 @@ TILE = 256
 LEVELS = 3
 
 
-def write_mrxs(path, pixels, mpp):
-    """A MIRAX slide: `path` and a folder of the same name. White pads it to whole tiles."""
+def write_mrxs(path, pixels, mpp, *, margin_tiles=0):
+    """A MIRAX slide: `path` and a folder of the same name. White pads it to whole tiles.
+
+    The margin at the top and the left is left unscanned.
+    """
     image = _padded(Image.fromarray(pixels))
     across, down = image.width // TILE, image.height // TILE
     slide_id = uuid.uuid5(uuid.NAMESPACE_OID, path.stem).hex
@@ -31,6 +34,7 @@ def write_mrxs(path, pixels, mpp):
     data = bytearray()
     for level in range(LEVELS):
         tiles = _tiles(image.reduce(2**level))
+        tiles = {at: jpeg for at, jpeg in tiles.items() if min(at) >= margin_tiles >> level}
         struct.pack_into("<i", index, table + 4 * level, len(index))
         # A list starts with an empty page; the next one here is the last, with every tile.
         index += struct.pack("<4i", 0, len(index) + 8, len(tiles), 0)

@@ -12,7 +12,7 @@ import torch
 
 from histoloop.core.layers import Layer, Shape
 from histoloop.formats.annotations import read_layers
-from histoloop.formats.dsa import dump_documents, to_document
+from histoloop.formats.dsa import dump_layers, to_document
 from histoloop.models.card import Head, ModelCard, ModelClass
 from histoloop.models.export import save_network
 from histoloop.outlines.rasterise import Stencil
@@ -51,7 +51,7 @@ def write_slide(path, *, red=(), blue=(), painted=(), size=(900, 700), mpp=1.0, 
 
 def write_layers(path, **areas_by_name):
     layers = [Layer(name, tuple(map(Shape, areas))) for name, areas in areas_by_name.items()]
-    path.write_bytes(dump_documents([to_document(layer) for layer in layers]))
+    path.write_bytes(dump_layers(layers))
     return path
 
 

@@ -7,6 +7,9 @@ from playwright.sync_api import expect
 
 import histoloop
 from archive import SUCCESS, eventually
+from drawings import everything
+from histoloop.formats.annotations import write_layers
+from histoloop.formats.context import Context
 from histoloop.formats.dsa import to_layer
 from support import HALF_RED, disc, write_slide
 from viewer import MAP, browsing
@@ -111,3 +114,21 @@ def test_the_ranking_opens_the_viewer_at_the_most_doubtful_place(person, colour_
             return middle and doubtful.contains(disc(middle["x"], middle["y"], 1))
 
         eventually(shows_the_place, 30)
+
+
+def test_import_and_export_by_clicking(person, tmp_path):
+    item = person.upload(write_slide(tmp_path / "a.tif"))["itemId"]
+    write_layers(tmp_path / "a.geojson", everything(), "geojson", Context())
+    person.upload(tmp_path / "a.geojson")
+
+    with browsing(person) as viewer:
+        viewer.open(item)
+        for plugin in ("ImportAnnotations", "ExportAperioXML"):
+            viewer.choose(plugin)
+            expect(viewer.setting("Slide")).to_have_value("a.tif")
+            job = person.outcome(viewer.submit())
+            assert job["status"] == SUCCESS, job["log"]
+        eventually(lambda: viewer.shown_polygons() >= 5)
+        viewer.page.screenshot(path="/tmp/x/import.png")
+
+    assert list(person.items(person.subfolder("Exports"))) == ["aperio-1.zip"]

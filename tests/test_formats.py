@@ -1,7 +1,5 @@
-import csv
 import json
 import math
-from pathlib import Path
 
 import openpyxl
 import pytest
@@ -17,7 +15,6 @@ from histoloop.formats.table import read_column
 from support import SHARED, aperio, disc, iou, needs_shared, write_layers
 
 SQUARE = shapely.box(10.5, 10.5, 110.5, 110.5)
-APERIO_XSD = Path(__file__).parents[1] / "xml_schemas" / "aperio.xsd"
 
 
 def read(tmp_path, name, text, encoding="utf-8"):
@@ -76,11 +73,17 @@ def test_a_stroke_that_overshoots_its_start_stays_filled(tmp_path):
     assert layer.shapes[0].geometry.contains(shapely.box(1, 1, 98, 79))
 
 
-def test_xml_entities_are_not_fetched(tmp_path):
+@pytest.mark.parametrize("entity", ['SYSTEM "{}"', '"fetched"'])
+def test_xml_entities_are_refused(tmp_path, entity):
     (tmp_path / "layer.txt").write_text('<Annotation Name="fetched"/>')
-    entity = f'<!DOCTYPE Annotations [<!ENTITY e SYSTEM "{(tmp_path / "layer.txt").as_uri()}">]>'
+    declaration = f"<!ENTITY e {entity.format((tmp_path / 'layer.txt').as_uri())}>"
 
-    assert read(tmp_path, "a.xml", f"{entity}<Annotations>&e;</Annotations>") == []
+    with pytest.raises(InputError, match="entities"):
+        read(
+            tmp_path,
+            "a.xml",
+            f"<!DOCTYPE Annotations [{declaration}]><Annotations>&e;</Annotations>",
+        )
 
 
 def test_dsa_shapes(tmp_path):
@@ -120,14 +123,14 @@ def test_dsa_keeps_holes_and_any_name(tmp_path_factory, name):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("a.xml", "", "not well-formed"),
+        ("a.xml", "", "empty"),
         ("a.xml", aperio(("a", [SQUARE]))[:-30], "not well-formed"),
-        ("a.xml", "<ASAP_Annotations/>", "not Aperio"),
+        ("a.xml", "<html/>", "not Aperio"),
         ("a.xml", aperio(("a", [SQUARE])).replace('X="10.5"', 'X="left"'), "line 1"),
         ("a.xml", aperio(("a", [SQUARE])).replace('X="10.5"', 'X="nan"'), "coordinate"),
         ("a.json", "[{", "not valid JSON"),
         ("a.json", "[" * 100_000, "not valid JSON"),
-        ("a.json", '{"type": "FeatureCollection"}', "not DSA"),
+        ("a.json", '{"type": "FeatureCollection"}', "'features' is missing"),
         ("a.json", '{"name": "a", "elements": [{"type": "polyline"}]}', "'points' is missing"),
         ("a.json", '{"name": "a", "elements": [7]}', "element 1"),
         (
@@ -141,38 +144,6 @@ def test_dsa_keeps_holes_and_any_name(tmp_path_factory, name):
 def test_a_bad_file_is_named_with_its_cause(tmp_path, name, text, cause):
     with pytest.raises(InputError, match=f"{name}.*{cause}"):
         read(tmp_path, name, text)
-
-
-def test_the_schema_accepts_what_is_read_and_refuses_a_vertex_without_y():
-    schema, text = etree.XMLSchema(file=APERIO_XSD), aperio(("a", [SQUARE]), (None, []))
-
-    assert schema.validate(etree.fromstring(text))
-    assert not schema.validate(etree.fromstring(text.replace(' Y="10.5"', "")))
-
-
-def real_files():
-    if not SHARED.is_dir():
-        return [None]
-    with (SHARED / "annotations/manifest.csv").open() as file:
-        return [row for row in csv.DictReader(file) if row["format"] in ("aperio-xml", "dsa-json")]
-
-
-@needs_shared
-@pytest.mark.parametrize("row", real_files(), ids=lambda row: row and row["file"])
-def test_real_files_give_their_published_counts(row):
-    path = SHARED / "annotations" / row["file"]
-    repeated_by_analysis = 2 if path.name == "aperio_analysis_layers.xml" else 0
-
-    layers = read_layers(path)
-
-    shapes = [shape for layer in layers for shape in layer.shapes]
-    assert (len(layers), len(shapes)) == (
-        int(row["layers"]),
-        int(row["shapes"]) - repeated_by_analysis,
-    )
-    assert all(shape.geometry.is_valid for shape in shapes if shape.geometry.area)
-    if path.suffix == ".xml":
-        etree.XMLSchema(file=APERIO_XSD).assertValid(etree.parse(path))
 
 
 @needs_shared

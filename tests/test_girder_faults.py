@@ -1,15 +1,22 @@
 """A real Girder behind a proxy that loses requests and answers."""
 
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import requests
 
-from histoloop import InputError, SlidesFailed, evaluate, segment
+from histoloop import (
+    ConversionFailed,
+    InputError,
+    SlidesFailed,
+    evaluate,
+    import_annotations,
+    segment,
+)
 from histoloop.store.girder import connection
-from support import disc, write_slide
+from support import disc, write_layers, write_slide
 
 ONE = disc(200, 200, 50)
 
@@ -175,3 +182,28 @@ def test_a_site_that_is_no_archive_gets_no_key(colour_model, monkeypatch):
     ):
         segment(f"{site}/a/#folder/{'0' * 24}", model=colour_model)
     assert heard and "secret" not in str(heard)
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_an_import_is_whole_or_absent_and_never_doubled(
+    person, item, forward, tmp_path, is_refused
+):
+    path, failed = write_layers(tmp_path / "a.json", red=[ONE], blue=[ONE]), []
+
+    def fails_on_blue(method, path, headers, body):
+        is_blue = body.startswith(b'{"name":"blue"')
+        if is_blue and is_refused:
+            return 400, {}, b"{}"
+        answer = forward(method, path, headers, body)
+        if is_blue and not failed:
+            failed.append(path)
+            return 502, {}, b"Bad Gateway"
+        return answer
+
+    expectation = pytest.raises(ConversionFailed, match="a.tif") if is_refused else nullcontext()
+    with listening(fails_on_blue) as site, expectation:
+        import_annotations(f"{site}/#item/{item}", files=path)
+
+    assert [layer["name"] for layer in person.layers(item)] == (
+        [] if is_refused else ["red", "blue"]
+    )

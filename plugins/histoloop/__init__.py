@@ -8,8 +8,12 @@ from histoloop.core.version import VERSION as __version__
 if TYPE_CHECKING:
     from histoloop.core.errors import InputError as InputError
     from histoloop.core.progress import reporting_to as reporting_to
+    from histoloop.jobs.convert import convert as convert
+    from histoloop.jobs.converting import ConversionFailed as ConversionFailed
     from histoloop.jobs.demo import demo as demo
     from histoloop.jobs.evaluate import evaluate as evaluate
+    from histoloop.jobs.export_annotations import export_annotations as export_annotations
+    from histoloop.jobs.import_annotations import import_annotations as import_annotations
     from histoloop.jobs.rank import rank as rank
     from histoloop.jobs.segment import SlidesFailed as SlidesFailed
     from histoloop.jobs.segment import segment as segment
@@ -21,11 +25,15 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that one job never pays for the imports of another.
 _HOMES = {
+    "ConversionFailed": "jobs.converting",
     "InputError": "core.errors",
     "Recipe": "training.recipe",
     "SlidesFailed": "jobs.segment",
+    "convert": "jobs.convert",
     "demo": "jobs.demo",
     "evaluate": "jobs.evaluate",
+    "export_annotations": "jobs.export_annotations",
+    "import_annotations": "jobs.import_annotations",
     "rank": "jobs.rank",
     "read_model": "models.file",
     "register": "server.register",

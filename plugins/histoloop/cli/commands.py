@@ -16,7 +16,11 @@ from histoloop.core.errors import InputError
 from histoloop.core.version import VERSION
 from histoloop.jobs.asks import ask_of
 
-JOBS = ("train", "segment", "rank", "evaluate", "demo", "serve", "register")
+JOBS = (
+    *("train", "segment", "rank", "evaluate"),
+    *("convert", "import-annotations", "export-annotations"),
+    *("demo", "serve", "register"),
+)
 
 _ADVANCED = Group("Advanced", sort_key=1)
 
@@ -31,7 +35,7 @@ def run_command(arguments: Sequence[str]) -> None:
     )
     # Load only the job that was asked for.
     for name in [name for name in JOBS if name in arguments[:1]] or JOBS:
-        app.command(_as_command(getattr(histoloop, name)), name=name)
+        app.command(_as_command(getattr(histoloop, name.replace("-", "_"))), name=name)
     try:
         with showing_progress():
             app(arguments)

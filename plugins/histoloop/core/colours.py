@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import product
 from typing import TypeAlias
 
-import cv2
 import numpy as np
 
 from histoloop.core.arrays import Floats
@@ -15,6 +14,11 @@ FIRST_COLOUR: Colour = (0, 204, 51)
 REVIEWED_COLOUR: Colour = (255, 255, 255)
 IGNORED_COLOUR: Colour = (90, 90, 90)
 DOUBT_COLOUR: Colour = (255, 128, 0)
+SPARE_COLOURS: tuple[Colour, ...] = (
+    *(FIRST_COLOUR, (0, 102, 255), (255, 255, 0), (255, 0, 0)),
+    *((0, 255, 255), (153, 102, 0), (0, 102, 51), (0, 0, 153)),
+)
+"""For layers that have none."""
 
 # Black is what the viewer draws in until someone chooses a style.
 _RESERVED = [(0, 0, 0), REVIEWED_COLOUR, IGNORED_COLOUR, DOUBT_COLOUR]
@@ -39,6 +43,8 @@ def distinct_colours(wishes: Sequence[Colour | None]) -> list[Colour]:
 
 def distances(colours: Sequence[Sequence[int]], others: Sequence[Sequence[int]]) -> Floats:
     """From each colour to the nearest other, in CIELAB, where about 2 is just noticeable."""
+    import cv2  # Converting annotations needs colours, but not this slow import.
+
     lab = cv2.cvtColor(np.array([[*colours, *others]], np.float32) / 255, cv2.COLOR_RGB2LAB)[0]
     gaps = np.linalg.norm(lab[: len(colours), None] - lab[len(colours) :], axis=2)
     return np.asarray(gaps.min(axis=1), np.float32)

@@ -1,12 +1,20 @@
 """Reading users' files within a limit, and writing ours whole or not at all."""
 
 import os
+import re
+import tempfile
+import unicodedata
 import uuid
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from histoloop.core.errors import InputError
+
+_UNSAFE = re.compile(r'[<>:"/\\|?*\0-\x1f\x7f\ud800-\udfff]|^[. ]|[. ]$')
+_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
+_LONGEST_NAME_BYTES = 200
 
 
 @contextmanager
@@ -18,10 +26,15 @@ def explaining(path: Path, action: str) -> Iterator[None]:
         raise InputError(f"Cannot {action} {path}: {error.strerror or error}.") from error
 
 
-def read_bytes(path: Path, *, limit_mib: int) -> bytes:
+def check_size(path: Path, *, limit_mib: int) -> None:
     with explaining(path, "read"):
         if path.stat().st_size > limit_mib << 20:
             raise InputError(f"{path} is larger than the limit of {limit_mib} MiB.")
+
+
+def read_bytes(path: Path, *, limit_mib: int) -> bytes:
+    check_size(path, limit_mib=limit_mib)
+    with explaining(path, "read"):
         return path.read_bytes()
 
 
@@ -37,19 +50,67 @@ def check_writable(path: Path) -> None:
         raise InputError(f"Cannot write {path}: {nearest} is read-only. Choose another --output.")
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace `path` in one step, so that no reader and no crash sees half of it."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft that replaces `path` in one step, so that no reader and no crash sees half of it."""
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     with explaining(path, "write"):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("xb") as file:
-                file.write(content)
-                file.flush()
+            yield draft
+            with draft.open("r+b") as file:
                 os.fsync(file.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+@contextmanager
+def passing_copy(name: str, fetch: Callable[[Path], Path]) -> Iterator[Path]:
+    """The file that `fetch` puts in a temporary folder. Errors call it by `name`."""
+    with tempfile.TemporaryDirectory(prefix="histoloop-") as folder:
+        path = fetch(Path(folder))
+        try:
+            yield path
+        except InputError as error:
+            error.args = (str(error).replace(str(path), name),)
+            raise
+
+
+def portable_name(name: str) -> str:
+    """One visible part of a path that every system accepts."""
+    plain = _UNSAFE.sub("_", name).encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
+    return f"_{plain}" if not plain or _DEVICE.match(plain) else plain
+
+
+def distinct_paths(
+    folders: Sequence[Sequence[str]], forms: Sequence[Sequence[str]], ending: str
+) -> list[str]:
+    """A portable path for each file: the first form of its name that no other has, or numbered."""
+
+    def key(path: str) -> str:
+        return unicodedata.normalize("NFC", path).casefold()
+
+    choices = [
+        ["/".join(map(portable_name, (*own, name))) for name in names]
+        for own, names in zip(folders, forms, strict=True)
+    ]
+    uses = Counter(name for own in choices for name in set(map(key, own)))
+    paths, taken = [], set[str]()
+    for own in choices:
+        stem = path = next((name for name in own if uses[key(name)] == 1), own[-1])
+        number = 1
+        while key(path) in taken or (number > 1 and key(path) in uses):
+            number += 1
+            path = f"{stem} ({number})"
+        taken.add(key(path))
+        paths.append(path + ending)
+    return paths
 
 
 def printable_name(path: Path) -> str:

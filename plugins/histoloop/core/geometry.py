@@ -1,13 +1,14 @@
 """Turning whatever people drew into valid areas."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 from shapely import Geometry, Polygon
 
-from histoloop.core.arrays import Coordinates, Geometries
+from histoloop.core.arrays import Coordinates, Geometries, Indices
 
 _CRUMB_SHARE = 0.05
 
@@ -55,6 +56,37 @@ def enclosed(ring: Coordinates, holes: Sequence[Coordinates] = ()) -> Geometry:
     return area if area.is_valid else as_area(shapely.make_valid(area, method="structure"))
 
 
+def polygons_from(points: Coordinates, ring_sizes: Indices, owners: Indices) -> Geometries:
+    """Polygons from rings laid end to end. Of each owner's rings, the first is the outer one."""
+    ring_of_point = np.repeat(np.arange(len(ring_sizes)), ring_sizes)
+    rings = shapely.linearrings(points, indices=ring_of_point)
+    return np.asarray(shapely.polygons(rings, indices=owners), object)
+
+
+def rings_of(geometries: Sequence[Geometry] | Geometries) -> Iterator[list[list[Coordinates]]]:
+    """For each geometry, its polygons as closed rings with the outer one first."""
+    array = np.array(geometries, dtype=object)
+    is_plain = shapely.get_type_id(array) == shapely.GeometryType.POLYGON
+    is_plain &= (shapely.get_num_interior_rings(array) == 0) & ~shapely.is_empty(array)
+    points = shapely.get_coordinates(array[is_plain])
+    spans = pairwise([0, *shapely.get_num_coordinates(array[is_plain]).cumsum().tolist()])
+    for geometry, plain in zip(geometries, is_plain.tolist(), strict=True):
+        if plain:
+            yield [[points[slice(*next(spans))]]]
+        else:
+            parts = [shapely.get_rings(part) for part in polygons_of(geometry)]
+            yield [[shapely.get_coordinates(ring) for ring in rings] for rings in parts]
+
+
+def rounded(geometries: Geometries, digits: int) -> Geometries:
+    """Round coordinates. An area stays valid, and so may split or vanish."""
+    result = np.asarray(shapely.transform(geometries, lambda xy: np.round(xy, digits)), object)
+    for index in np.flatnonzero(~shapely.is_valid(result) & (shapely.area(geometries) > 0)):
+        snapped = shapely.set_precision(shapely.make_valid(geometries[index]), 10.0**-digits)
+        result[index] = as_area(snapped)
+    return result
+
+
 def stroke(points: Coordinates) -> Geometry:
     """A line through the points, or the point where there is only one."""
     return shapely.LineString(points) if len(points) > 1 else shapely.MultiPoint(points)
@@ -78,21 +110,34 @@ def _placed(
     return enclosed(unit * (width / 2, height / 2) @ [[cos, sin], [-sin, cos]] + centre)
 
 
-def connected_groups(count: int, pairs: Iterable[Sequence[int]]) -> list[list[int]]:
-    """Group the numbers below `count` that are linked by any chain of pairs."""
-    leader = list(range(count))
+class Groups:
+    """The numbers below a count, each in a group of its own until it is joined to another."""
 
-    def find(item: int) -> int:
+    def __init__(self, count: int) -> None:
+        self._leader = list(range(count))
+
+    def find(self, item: int) -> int:
+        leader = self._leader
         while leader[item] != item:
             leader[item] = leader[leader[item]]
             item = leader[item]
         return item
 
+    def join(self, first: int, second: int) -> bool:
+        """Whether they were apart."""
+        first, second = self.find(first), self.find(second)
+        self._leader[first] = second
+        return first != second
+
+
+def connected_groups(count: int, pairs: Iterable[Sequence[int]]) -> list[list[int]]:
+    """Group the numbers below `count` that are linked by any chain of pairs."""
+    joined = Groups(count)
     for first, second in pairs:
-        leader[find(first)] = find(second)
+        joined.join(first, second)
     groups: dict[int, list[int]] = {}
     for item in range(count):
-        groups.setdefault(find(item), []).append(item)
+        groups.setdefault(joined.find(item), []).append(item)
     return list(groups.values())
 
 

@@ -80,3 +80,15 @@ class PixelSize(NamedTuple):
     def span(self, micrometres: float) -> tuple[float, float]:
         """How many level-0 pixels a length covers, across and down."""
         return micrometres / self.x, micrometres / self.y
+
+
+class Scan(NamedTuple):
+    """Where a slide's level-0 pixels lie, in the terms that other viewers' files use."""
+
+    width: int
+    height: int
+    pixel_size: PixelSize | None = None
+    corner: tuple[int, int] = (0, 0)
+    """The first pixel's place in OpenSlide's frame, which has a margin for MRXS and SCN."""
+    centre_nm: tuple[float, float] | None = None
+    """From the centre of the glass to the centre of the image, as Hamamatsu states it."""

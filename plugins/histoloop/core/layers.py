@@ -2,8 +2,9 @@
 
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
 
 from shapely import Geometry
 
@@ -17,17 +18,43 @@ IGNORE = "ignore"
 DOUBTS = "doubtful places"
 MARKS = (REVIEWED, SLIDE_REVIEWED, DOUBTS)
 HEATMAP_ENDING = "-heatmap"
+UNNAMED_GROUP = "default"
 
 
-@dataclass(frozen=True)
+class Figure(NamedTuple):
+    """A regular figure, turned clockwise on screen by `angle` radians about its centre."""
+
+    kind: Literal["rectangle", "ellipse", "circle"]
+    centre: tuple[float, float]
+    width: float
+    height: float
+    angle: float = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Shape:
-    """One valid geometry: an area with its holes, a line or a point."""
+    """One valid geometry: an area with its holes, a line or a point. A collapsed one is empty."""
 
     geometry: Geometry
     group: str = ""
     properties: Mapping[str, Any] = field(default_factory=dict)
+    """Measurements, which are numbers, and whatever else is known of it."""
     id: str = ""
     """What the file or the server calls it, if anything."""
+    label: str = ""
+    colour: Colour | None = None
+    """None is the layer's."""
+    is_arrow: bool = False
+    figure: Figure | None = None
+    """What the geometry approximates."""
+    drawn: Coordinates | None = field(default=None, compare=False)
+    """The closed ring as it was drawn, where that crosses itself or has no area."""
+    element: Mapping[str, Any] | None = field(default=None, compare=False)
+    """The DSA element that it was read from, with its style."""
+
+    def reshaped(self, geometry: Geometry) -> "Shape":
+        """The same object with another geometry, and without what described the old one."""
+        return replace(self, geometry=geometry, figure=None, drawn=None, element=None)
 
     @property
     def confidence(self) -> float | None:
@@ -52,8 +79,14 @@ class Layer:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     heatmap: Heatmap | None = None
     description: str = ""
+    is_visible: bool = True
+    overlays: tuple[Mapping[str, Any], ...] = ()
+    """DSA elements that are no shapes, such as heatmaps and images, as they were read."""
+    mpp: float | None = None
+    """The pixel size that its file states."""
 
 
+@lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
     """What two names share when they differ only in letter case, spacing or accent encoding."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
@@ -65,3 +98,7 @@ def spellings(names: Iterable[str]) -> list[str]:
     for name in names:
         first.setdefault(name_key(name), name)
     return list(first.values())
+
+
+def has_group(shape: Shape) -> bool:
+    return bool(shape.group) and name_key(shape.group) not in ("", UNNAMED_GROUP)

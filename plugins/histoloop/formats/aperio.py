@@ -1,93 +1,211 @@
-"""Reading Aperio ImageScope XML, including Histo-Cloud's dialect without layer names."""
+"""Aperio ImageScope XML, including Histo-Cloud's dialect without layer names."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import shapely
-from lxml import etree
 from shapely import Geometry
 
 from histoloop.core.arrays import Coordinates
-from histoloop.core.colours import Colour
-from histoloop.core.geometry import as_area, ellipse, enclosed, rectangle, stroke
-from histoloop.core.layers import Layer, Shape
-from histoloop.formats.coordinates import checked
+from histoloop.core.colours import FIRST_COLOUR
+from histoloop.core.errors import InputError
+from histoloop.core.layers import Figure, Layer, Shape
+from histoloop.formats.context import Context, Notes
+from histoloop.formats.regions import Regions, corners, with_negatives
+from histoloop.formats.shapes import sketches
+from histoloop.formats.shapes.classes import by_group
+from histoloop.formats.shapes.pieces import Abilities, Piece, pieces
+from histoloop.formats.syntax import json_text
+from histoloop.formats.syntax.colours import to_windows
+from histoloop.formats.syntax.xml_text import (
+    DECLARATION,
+    Element,
+    PointReader,
+    elements,
+    escaped,
+    listed_points,
+    naming_line,
+    tag,
+)
 
-# The remaining types (0 freehand, 3 arrow, 4 ruler, 5 counter) follow from the vertex count.
-_KINDS = {"1": "Rectangle", "2": "Ellipse", "5": "Points"}
+_TYPES = {"area": 0, "rectangle": 1, "ellipse": 2, "arrow": 3, "ruler": 4, "point": 5}
+_KINDS = {str(number): kind for kind, number in _TYPES.items()}
+_ABLE = Abilities(("rectangle", "ellipse", "arrow"), holes="negative", properties=True)
+_DRAWN_LAYER, _COUNTER_LAYER = 4, 9
+_DESCRIPTION = "Description"
+_LONGEST_VALUE = 100_000
+_FIRST_HEADER_ID = 10_000
+
+_vertices = PointReader("Vertices/Vertex")
 
 
-def parse_aperio(content: bytes) -> list[Layer]:
+def read(path: Path, context: Context) -> list[Layer]:
     """One layer per `Annotation`, in order, empty and nameless ones too."""
-    parser = etree.XMLParser(resolve_entities=False, no_network=True)
-    try:
-        root = etree.fromstring(content, parser)
-    except etree.XMLSyntaxError as error:
-        raise ValueError(f"it is not well-formed XML: {error.msg}") from error
-    if root.tag != "Annotations" or root.find(".//Vertices/V") is not None:
-        raise ValueError("it is not Aperio ImageScope XML")
-    return [_layer(annotation) for annotation in root.iterfind("Annotation")]
+    layers: list[Layer] = []
+    regions, headers = Regions(), dict[str, str]()
+    results: dict[str, Any] = {}
+    wide_open: list[Coordinates] = []
+    for element in elements(path, "Annotation", "Region", "AttributeHeader"):
+        if element.tag == "AttributeHeader":
+            headers[element.get("Id", "")] = element.get("Name", "")
+        elif element.tag == "Annotation":
+            layers.append(layer := _layer(element, regions, results, context.notes))
+            _note_doubts(layer, results, wide_open, context.notes)
+            regions, headers, results, wide_open = Regions(), {}, {}, []
+        elif (source := element.get("InputRegionId", "0")) not in ("0", ""):
+            results[f"Region {len(results) + 1}, of {source}"] = _values(element, headers)
+        else:
+            with naming_line(element):
+                regions.add(element, sketch := _sketch(element, headers))
+            rings = sketch.outline if isinstance(sketch.outline, list) else ()
+            wide_open += [ring for ring in rings if len(ring) > 8 and not sketches.ends_meet(ring)]
+    return layers
 
 
-def _layer(annotation: etree._Element) -> Layer:
-    positive: list[Geometry] = []
-    negative: list[Geometry] = []
-    for region in annotation.iterfind("Regions/Region"):
-        # An analysis result repeats the outline that it was run on.
-        if region.get("InputRegionId", "0") in ("0", ""):
-            is_hole = region.get("NegativeROA", "").lower() in ("1", "true")
-            (negative if is_hole else positive).append(_geometry(region))
-    shapes = (Shape(geometry) for geometry in _cut_holes(positive, negative))
-    return Layer(_name(annotation), tuple(shapes), _colour(annotation.get("LineColor", "")))
+def _note_doubts(
+    layer: Layer, results: Mapping[str, Any], wide_open: Sequence[Coordinates], notes: Notes
+) -> None:
+    for _ in results:
+        notes.left_out("regions of analysis results, which repeat the outline they ran on", layer)
+    for ring in wide_open:
+        text = "Closed outlines whose ends are far apart, and which may be one stroke of several"
+        notes.count(text, layer, Shape(sketches.marks(ring[:1])))
 
 
-def _name(annotation: etree._Element) -> str:
+def _layer(
+    annotation: Element, regions: Regions, results: Mapping[str, Any], notes: Notes
+) -> Layer:
+    values = _values(annotation, {})
+    description = json_text.to_text(values.pop(_DESCRIPTION, ""))
     names = [annotation.get("Name", ""), annotation.get("LayerName", "")]
-    for attribute in annotation.iterfind("Attributes/Attribute"):
-        if attribute.get("Name") != "Description":
-            names.append(attribute.get("Name", ""))
-    return next((name.strip() for name in names if name.strip()), "")
+    # People type the class into the heading of an attribute, and leave its value empty.
+    names += annotation.xpath(
+        "Attributes/Attribute[not(@Value != '') and @Name != $other]/@Name", other=_DESCRIPTION
+    )
+    name = next((name.strip() for name in names if name.strip()), "")
+    return replace(
+        regions.layer(annotation, name, notes),
+        description=description,
+        attributes={**values, **results},
+        mpp=_mpp(annotation.getroottree().getroot().get("MicronsPerPixel", "")),
+    )
 
 
-def _colour(packed: str) -> Colour | None:
-    if not packed.isdecimal():
+def _mpp(text: str) -> float | None:
+    try:
+        mpp = float(text.replace(",", "."))
+    except ValueError:
         return None
-    value = int(packed)
-    return value & 255, value >> 8 & 255, value >> 16 & 255
+    return mpp if 0 < mpp < np.inf else None
 
 
-def _geometry(region: etree._Element) -> Geometry:
-    points = _vertices(region)
+def _values(element: Element, headers: Mapping[str, str]) -> dict[str, Any]:
+    """A region's attribute is named by the number of its column's header."""
+    return {
+        headers.get(name := attribute.get("Name", ""), name): json_text.from_text(value)
+        for attribute in element.iter("Attribute")
+        if (value := attribute.get("Value"))
+    }
+
+
+def _sketch(region: Element, headers: Mapping[str, str]) -> sketches.Sketch:
     # QuPath scripts keep a class number in Type, and the kind of shape in GeoShape.
-    kind = region.get("GeoShape") or _KINDS.get(region.get("Type", ""))
-    if (kind, len(points)) in (("Rectangle", 2), ("Ellipse", 2), ("Ellipse", 4)):
-        figure = ellipse if kind == "Ellipse" else rectangle
-        return figure((points.min(axis=0) + points.max(axis=0)) / 2, *np.ptp(points, axis=0))
-    if kind == "Points":
-        return shapely.MultiPoint(points)
-    return enclosed(points) if len(points) > 2 else stroke(points)
+    kind = region.get("GeoShape", "").lower() or _KINDS.get(region.get("Type", ""), "area")
+    points = _vertices(region)
+    return sketches.Sketch(
+        _outline(kind, points),
+        properties=_values(region, headers),
+        label=region.get("Text", ""),
+        is_arrow=kind == "arrow" and len(points) == 2,
+    )
 
 
-def _vertices(region: etree._Element) -> Coordinates:
-    points = []
-    for vertex in region.iterfind("Vertices/Vertex"):
-        try:
-            # The decimal mark follows the computer's language; digits are never grouped.
-            points.append([float(vertex.get(axis, "").replace(",", ".")) for axis in "XY"])
-        except ValueError:
-            raise ValueError(
-                f"the vertex on line {vertex.sourceline} lacks a numeric X or Y"
-            ) from None
-    return checked(points)
+def _outline(kind: str, points: Coordinates) -> Geometry | Figure | list[Coordinates]:
+    if kind in ("point", "points"):
+        return sketches.marks(points)
+    if kind == "ellipse" and len(points) in (2, 4):
+        return sketches.figure_around("ellipse", points)
+    if kind == "rectangle" and len(points) > 1:
+        return sketches.rectangle_or_ring(points)
+    return sketches.line(points) if kind in ("line", "polyline") else sketches.freehand(points)
 
 
-def _cut_holes(positive: list[Geometry], negative: list[Geometry]) -> list[Geometry]:
-    """Subtract each negative region from what it overlaps, but not from islands inside it."""
-    cut = list(positive)
-    tree = shapely.STRtree(positive)
-    for hole in negative:
-        for index in tree.query(hole, "intersects"):
-            region = positive[index]
-            overlap = shapely.intersection(region, hole).area
-            is_island = region.area < hole.area and overlap > region.area / 2
-            if overlap and not is_island:
-                cut[index] = as_area(shapely.difference(cut[index], hole))
-    return cut
+def write(layers: Sequence[Layer], context: Context) -> Iterator[bytes]:
+    mpp = next((layer.mpp for layer in layers if layer.mpp), None)
+    # The pixel size is only for information, so a slide that does not open is no reason to fail.
+    with suppress(InputError):
+        if not mpp and (scan := context.scan()) and scan.pixel_size:
+            mpp = scan.pixel_size.mean
+    yield DECLARATION + tag("Annotations", {"MicronsPerPixel": f"{mpp:.6f}"} if mpp else {})
+    for number, layer in enumerate(by_group(layers, context.notes), 1):
+        keys = dict.fromkeys(key for shape in layer.shapes for key in shape.properties)
+        headers = {key: str(number) for number, key in enumerate(keys, _FIRST_HEADER_ID)}
+        yield _layer_start(number, layer, headers, context.notes)
+        regions = with_negatives(pieces(layer, _ABLE, context.notes))
+        for region_id, (piece, is_hole) in enumerate(regions, 1):
+            shape = piece.shape
+            values = {} if is_hole else {headers[k]: v for k, v in shape.properties.items()}
+            attributes = _attributes(values, layer, context.notes)
+            yield _region(region_id, piece, is_hole, attributes, mpp)
+        yield b"</Regions>\n<Plots/>\n</Annotation>\n"
+    yield b"</Annotations>\n"
+
+
+def _layer_start(number: int, layer: Layer, headers: Mapping[str, str], notes: Notes) -> bytes:
+    only_points = layer.shapes and all("Point" in s.geometry.geom_type for s in layer.shapes)
+    settings = {
+        "Id": number,
+        "Name": layer.name,
+        **dict.fromkeys(("ReadOnly", "NameReadOnly", "LineColorReadOnly", "Incremental"), 0),
+        "Type": _COUNTER_LAYER if only_points else _DRAWN_LAYER,
+        "LineColor": to_windows(layer.colour or FIRST_COLOUR),
+        "Visible": int(layer.is_visible),
+    }
+    values = {
+        **layer.attributes,
+        **({_DESCRIPTION: layer.description} if layer.description else {}),
+    }
+    columns = [
+        tag("AttributeHeader", {"Id": header, "Name": key, "ColumnWidth": -1}, empty=True)
+        for key, header in headers.items()
+    ]
+    start = tag("Annotation", settings) + _attributes(values, layer, notes) + b"<Regions>\n"
+    return start + b"<RegionAttributeHeaders>\n%b</RegionAttributeHeaders>\n" % b"".join(columns)
+
+
+def _attributes(values: Mapping[str, Any], layer: Layer, notes: Notes) -> bytes:
+    if not values:
+        return b"<Attributes/>\n"
+    lines = []
+    for name, value in values.items():
+        if len(text := json_text.to_text(value)) > _LONGEST_VALUE:
+            notes.count(f"Dropped properties of over {_LONGEST_VALUE:,} letters", layer)
+        elif text:
+            lines.append(tag("Attribute", {"Name": name, "Id": 0, "Value": text}, empty=True))
+    return b"<Attributes>\n%b</Attributes>\n" % b"".join(lines)
+
+
+def _region(
+    number: int, piece: Piece, is_hole: bool, attributes: bytes, mpp: float | None
+) -> bytes:
+    is_area = piece.kind in ("area", "rectangle", "ellipse")
+    if piece.kind == "area":
+        ring = np.ascontiguousarray(piece.points).view(np.complex128)[:, 0]
+        steps = ring[1:] - ring[:-1]
+        length, area = float(abs(steps).sum()), abs(float(np.vdot(ring[1:], steps).imag)) / 2
+    else:
+        length, area = piece.shape.geometry.length, piece.shape.geometry.area
+    sizes = f'Length="{length:.1f}" Area="{area:.1f}"'
+    if mpp:
+        sizes += f' LengthMicrons="{length * mpp:.1f}" AreaMicrons="{area * mpp**2:.1f}"'
+    start = (
+        f'<Region Id="{number}" Type="{_TYPES[piece.kind]}" ImageFocus="-1" {sizes} '
+        f'Text="{"" if is_hole else escaped(piece.shape.label)}" NegativeROA="{is_hole:d}" '
+        f'InputRegionId="0" Analyze="{is_area:d}" DisplayId="{number}">\n'
+    )
+    points = piece.points[:4] if piece.kind == "rectangle" else corners(piece, ("ellipse",))
+    vertices = listed_points(points, b'<Vertex X="', b'" Y="', b'" Z="0"/>\n')
+    return b"%b%b<Vertices>\n%b</Vertices>\n</Region>\n" % (start.encode(), attributes, vertices)

@@ -1,40 +1,40 @@
 """The Digital Slide Archive's annotation documents."""
 
-import json
-import re
-from collections.abc import Sequence
-from itertools import pairwise, repeat
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-import numpy as np
 import orjson
-import shapely
-from shapely import Geometry, Polygon
+from shapely import Geometry
 
 from histoloop.core.arrays import Coordinates
-from histoloop.core.colours import FIRST_COLOUR, Colour
-from histoloop.core.geometry import ellipse, enclosed, polygons_of, rectangle, stroke
-from histoloop.core.layers import DOUBTS, Heatmap, Layer, Shape
-from histoloop.formats.coordinates import checked
+from histoloop.core.colours import FIRST_COLOUR
+from histoloop.core.layers import Figure, Heatmap, Layer
+from histoloop.formats.context import Context, Notes
+from histoloop.formats.dsa_elements import Document, css, elements_of
+from histoloop.formats.shapes import sketches
+from histoloop.formats.shapes.classes import named
+from histoloop.formats.syntax import json_text
+from histoloop.formats.syntax.colours import from_css
+from histoloop.formats.syntax.coordinates import as_points
 
-Document: TypeAlias = dict[str, Any]
+_OVERLAYS = ("heatmap", "griddata", "image", "pixelmap")
+_SHAPES = ("polyline", "arrow", "point", "circle", "ellipse", "rectangle", "rectanglegrid")
+# Only elements have colours, so an empty layer keeps its own among its attributes.
+_EMPTY_COLOUR = "lineColor"
 
-_NOT_SHAPES = ("heatmap", "griddata", "image", "pixelmap")
-# A freehand outline saved without `closed` ends near its start; a measuring line does not.
-_MAX_GAP_SHARE = 0.2
+
+def is_dsa(found: object) -> bool:
+    entries = found[:1] if isinstance(found, list) else [found]
+    return all(isinstance(e, dict) and ("elements" in e or "annotation" in e) for e in entries)
 
 
-def parse_documents(content: bytes) -> list[Document]:
+def documents_in(found: Any) -> list[Document]:
     """The documents of a file: one, a list of them, or the server's dump of either."""
-    try:
-        found = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"it is not valid JSON: {error}") from error
     documents = []
     for entry in found if isinstance(found, list) else [found]:
         document = entry.get("annotation", entry) if isinstance(entry, dict) else None
         if not isinstance(document, dict) or not isinstance(document.get("elements"), list):
-            raise ValueError("it is not DSA annotation JSON (a document needs a list of elements)")
+            raise ValueError("one of its DSA documents has no list of elements")
         page = entry.get("_elementQuery")
         if isinstance(page, dict) and page.get("returned", 0) != page.get("count", 0):
             raise ValueError("it holds only one page of a layer's elements; download it whole")
@@ -42,118 +42,120 @@ def parse_documents(content: bytes) -> list[Document]:
     return documents
 
 
-def to_layer(document: Document) -> Layer:
+def to_layer(document: Document, notes: Notes | None = None) -> Layer:
     name = str(document.get("name") or "").strip()
-    shapes = []
-    colour = None
+    own, overlays = [], []
     for number, element in enumerate(document["elements"], 1):
         try:
-            if element["type"] not in _NOT_SHAPES:
-                group = str(element.get("group") or "").strip()
-                shapes.append(Shape(_geometry(element), group, dict(element.get("user") or {})))
-                colour = colour or _parse_colour(str(element.get("lineColor")))
+            if (kind := element["type"]) in _OVERLAYS:
+                overlays.append(element)
+            elif kind in _SHAPES:
+                own.append(_sketch(element))
+            elif notes:
+                notes.left_out(f"elements of the unknown type {kind!r}", Layer(name))
         except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise ValueError(f"element {number} of layer {name!r} is malformed: {cause}") from error
-    attributes = found if isinstance(found := document.get("attributes"), dict) else {}
-    description = str(document.get("description") or "")
-    return Layer(name, tuple(shapes), colour, attributes, description=description)
+    attributes = dict(found) if isinstance(found := document.get("attributes"), dict) else {}
+    colour = next((sketch.colour for sketch in own if sketch.colour), None)
+    if not own and (colour := from_css(str(attributes.get(_EMPTY_COLOUR)))):
+        del attributes[_EMPTY_COLOUR]
+    display = document.get("display")
+    return Layer(
+        name,
+        sketches.finished(own, colour),
+        colour,
+        attributes,
+        description=str(document.get("description") or ""),
+        is_visible=not isinstance(display, dict) or display.get("visible") is not False,
+        overlays=tuple(overlays),
+    )
 
 
-def _geometry(element: Document) -> Geometry:
+def _sketch(element: Document) -> sketches.Sketch:
+    label = element.get("label") or ""
+    return sketches.Sketch(
+        _outline(element),
+        str(element.get("group") or "").strip(),
+        dict(element.get("user") or {}),
+        str(element.get("id") or ""),
+        str(label.get("value", "") if isinstance(label, dict) else label),
+        from_css(str(element.get("lineColor"))),
+        element["type"] == "arrow",
+        element,
+    )
+
+
+def _outline(element: Document) -> Geometry | Figure | list[Coordinates]:
     kind = element["type"]
     if kind in ("polyline", "arrow"):
-        points = checked(element["points"])
-        if element.get("closed") or _ends_meet(points):
-            return enclosed(points, [checked(hole) for hole in element.get("holes") or ()])
-        return stroke(points)
-    centre = checked([element["center"]])[0]
+        points, closed = as_points(element["points"]), element.get("closed")
+        # Some tools leave `closed` out, though they mean an area.
+        if closed or (closed is None and sketches.ends_meet(points)):
+            return [points, *map(as_points, element.get("holes") or ())]
+        return sketches.line(points)
+    centre = as_points([element["center"]])
     if kind == "point":
-        return shapely.Point(centre)
+        return sketches.marks(centre)
+    x, y = centre[0].tolist()
     if kind == "circle":
-        return ellipse(centre, *2 * checked([[element["radius"]] * 2])[0])
-    if kind not in ("rectangle", "rectanglegrid", "ellipse"):
-        raise ValueError(f"{kind!r} is not a type of element")
-    (width, height), (angle, _) = checked(
-        [(element["width"], element["height"]), (element.get("rotation") or 0, 0)]
-    )
-    return (ellipse if kind == "ellipse" else rectangle)(centre, width, height, angle)
+        return Figure("circle", (x, y), *[2 * abs(float(element["radius"]))] * 2)
+    width, height = abs(float(element["width"])), abs(float(element["height"]))
+    angle = float(element.get("rotation") or 0)
+    return Figure("ellipse" if kind == "ellipse" else "rectangle", (x, y), width, height, angle)
 
 
-def _ends_meet(points: Coordinates) -> bool:
-    if len(points) < 4:
-        return False
-    length = np.linalg.norm(np.diff(points, axis=0), axis=1).sum()
-    return bool(np.linalg.norm(points[-1] - points[0]) <= _MAX_GAP_SHARE * length)
+def dump_layer(layer: Layer, notes: Notes) -> Iterator[bytes]:
+    """One document: its start, each element, and its end."""
+    yield json_text.dump(_heading(layer))[:-1] + b',"elements":['
+    for place, element in enumerate(_elements(layer, notes)):
+        yield (b",\n" if place else b"\n") + json_text.dump(element)
+    yield b"]}"
 
 
-def _parse_colour(text: str) -> Colour | None:
-    if match := re.fullmatch(r"#(\w\w)(\w\w)(\w\w)(?:\w\w)?", text, re.ASCII):
-        red, green, blue = (int(part, 16) for part in match.groups())
-    elif match := re.match(r"rgba?\(\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)", text):
-        red, green, blue = (min(255, int(part)) for part in match.groups())
-    else:
-        return None
-    return red, green, blue
+def write(layers: Sequence[Layer], context: Context) -> Iterator[bytes]:
+    yield b"["
+    for number, layer in enumerate(named(layers, context.notes)):
+        yield b"," * bool(number)
+        yield from dump_layer(layer, context.notes)
+    yield b"]\n"
+
+
+def dump_layers(layers: Sequence[Layer]) -> bytes:
+    return b"".join(write(layers, Context()))
 
 
 def to_document(layer: Layer) -> Document:
-    """A document with one closed polyline per polygon, and the layer's heatmap."""
-    colour = layer.colour or FIRST_COLOUR
-    style = drawing_style(colour, filled=layer.name != DOUBTS)
-    areas = [(shape, part) for shape in layer.shapes for part in polygons_of(shape.geometry)]
-    elements = [
-        {
-            "type": "polyline",
-            "closed": True,
-            "points": outer,
-            **({"holes": holes} if holes else {}),
-            **style,
-            "group": shape.group or layer.name,
-            "user": dict(shape.properties),
-        }
-        for (shape, _), (outer, *holes) in zip(
-            areas, _rings([part for _, part in areas]), strict=True
-        )
-    ]
-    # The server fails on a heatmap without points.
-    if layer.heatmap and len(layer.heatmap.points):
-        elements.append(_heatmap_element(layer.heatmap, ",".join(map(str, colour))))
+    document: Document = orjson.loads(b"".join(dump_layer(layer, Notes())))
+    return document
+
+
+def _heading(layer: Layer) -> Document:
+    attributes = dict(layer.attributes)
+    if layer.colour and not (layer.shapes or layer.heatmap or layer.overlays):
+        attributes[_EMPTY_COLOUR] = css(layer.colour)
     return {
         "name": layer.name,
         "description": layer.description,
-        "display": {"visible": not layer.heatmap},
-        "attributes": dict(layer.attributes),
-        "elements": elements,
+        "display": {"visible": layer.is_visible and not layer.heatmap},
+        "attributes": attributes,
     }
 
 
-def drawing_style(colour: Colour, *, filled: bool) -> Document:
-    rgb, opacity = ",".join(map(str, colour)), 0.2 if filled else 0
-    return {"lineColor": f"rgb({rgb})", "fillColor": f"rgba({rgb},{opacity})", "lineWidth": 2}
+def _elements(layer: Layer, notes: Notes) -> Iterator[Document]:
+    yield from elements_of(layer, notes)
+    yield from map(dict, layer.overlays)
+    # The server fails on a heatmap without points.
+    if layer.heatmap and len(layer.heatmap.points):
+        yield _heatmap_element(layer.heatmap, layer)
 
 
-def _rings(polygons: Sequence[Polygon]) -> list[list[list[tuple[float, float, int]]]]:
-    """Each polygon's outer ring and then its holes, without the repeated first point."""
-    if not polygons:
-        return []
-    _, coordinates, (ring_starts, polygon_starts) = shapely.to_ragged_array(polygons)
-    xs, ys = coordinates.T.tolist()
-    points = list(zip(xs, ys, repeat(0)))
-    rings = [points[start : stop - 1] for start, stop in pairwise(ring_starts.tolist())]
-    return [rings[start:stop] for start, stop in pairwise(polygon_starts.tolist())]
-
-
-def _heatmap_element(heatmap: Heatmap, rgb: str) -> Document:
+def _heatmap_element(heatmap: Heatmap, layer: Layer) -> dict[str, Any]:
     return {
         "type": "heatmap",
         "points": [[x, y, 0, value] for x, y, value in heatmap.points.tolist()],
         "radius": round(1.5 * heatmap.spacing, 1),
         "scaleWithZoom": True,
-        "colorRange": [f"rgba({rgb},0)", f"rgba({rgb},0.8)"],
+        "colorRange": [css(layer.colour or FIRST_COLOUR, opacity) for opacity in (0, 0.8)],
         "rangeValues": [0, 1],
     }
-
-
-def dump_documents(documents: Sequence[Document]) -> bytes:
-    return orjson.dumps(documents)

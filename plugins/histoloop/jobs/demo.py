@@ -9,10 +9,11 @@ from pydantic import Field
 from histoloop.analysis.evaluation import Evaluation
 from histoloop.core.errors import InputError
 from histoloop.core.files import check_writable, write_whole
-from histoloop.formats.dsa import dump_documents, to_document
+from histoloop.formats.dsa import dump_layers
+from histoloop.jobs.arguments import job
 from histoloop.jobs.asks import Ask
 from histoloop.jobs.evaluate import evaluate
-from histoloop.jobs.options import Location, WeightsFolder, job
+from histoloop.jobs.options import Location, WeightsFolder
 from histoloop.jobs.segment import segment
 from histoloop.jobs.train import train
 from histoloop.slides.pyramid_writer import write_pyramid
@@ -61,4 +62,4 @@ def write_synthetic(path: Path, seed: int) -> None:
     pixels, layers = draw_biopsy(seed)
     write_pyramid(path, pixels, mpp=MPP, description=NOTICE)
     if not (outlines := path.with_suffix(".json")).exists():
-        write_whole(outlines, dump_documents([to_document(layer) for layer in layers]))
+        write_whole(outlines, dump_layers(layers))

@@ -11,6 +11,7 @@ from histoloop.core.errors import InputError, quoted
 from histoloop.core.layers import IGNORE, name_key, spellings
 from histoloop.inference.finds import Filters
 from histoloop.inference.flow import check_scale
+from histoloop.jobs.arguments import Names, job, name_list
 from histoloop.jobs.asks import Ask
 from histoloop.jobs.engines import start_engine
 from histoloop.jobs.options import (
@@ -21,7 +22,6 @@ from histoloop.jobs.options import (
     MinConfidence,
     ModelFile,
     Mpp,
-    Names,
     OverrideMpp,
     ReportFolder,
     Scale,
@@ -30,9 +30,7 @@ from histoloop.jobs.options import (
     Threads,
     cases_in,
     facts,
-    job,
     load_model,
-    name_list,
 )
 from histoloop.jobs.outlined import OutlinedSlide, gather
 from histoloop.jobs.scoring import find_against_truth

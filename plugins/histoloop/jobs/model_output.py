@@ -13,7 +13,8 @@ from histoloop.core.files import check_writable, printable_name
 from histoloop.models.card import ModelCard
 from histoloop.models.file import check_model_output, read_model
 from histoloop.reports.pages import render
-from histoloop.store.places import Folder, LocalFolder, Location, server_folder
+from histoloop.store.locations import Location
+from histoloop.store.places import Folder, LocalFolder, server_folder
 from histoloop.store.trust import HOW_TO_REVIEW
 
 _LONGEST_STEM = 50

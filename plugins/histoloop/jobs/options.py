@@ -1,30 +1,25 @@
 """What the jobs' arguments share: their limits, and how a source becomes cases."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import wraps
 from pathlib import Path
-from typing import Annotated, ParamSpec, TypeAlias, TypeVar
+from typing import Annotated, TypeAlias
 
-from pydantic import ConfigDict, Field, ValidationError, validate_call
+from pydantic import Field
 
-from histoloop.core.errors import InputError, quoted
-from histoloop.core.layers import name_key
-from histoloop.core.validation import option_error
+from histoloop.core.errors import InputError
 from histoloop.formats.table import read_column
+from histoloop.jobs.arguments import Names
 from histoloop.jobs.asks import Ask
 from histoloop.models.file import Model, read_model
 from histoloop.slides.slide import Slide
 from histoloop.store.case import Case
-from histoloop.store.places import Location as Location
-from histoloop.store.places import as_file, cases_at, is_address
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from histoloop.store.locations import Location as Location
+from histoloop.store.locations import is_address
+from histoloop.store.places import as_file, cases_at
 
 Source: TypeAlias = Location | Sequence[Case]
-Names: TypeAlias = str | Sequence[str]
 
 Slides: TypeAlias = Annotated[
     Source,
@@ -60,23 +55,6 @@ Threads: TypeAlias = Annotated[int, Field(ge=1, le=1024)] | None
 log = logging.getLogger(__name__)
 
 
-def job(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Check a job's arguments against its signature, for every kind of caller."""
-    config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
-    checked = validate_call(config=config)(function)
-
-    @wraps(function)
-    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        try:
-            return checked(*args, **kwargs)
-        except ValidationError as error:
-            if error.title != function.__name__:
-                raise
-            raise option_error(error) from None
-
-    return run
-
-
 def cases_in(source: Source, results: Location | None = None) -> Sequence[Case]:
     if isinstance(source, Path | str):
         return cases_at(source, results)
@@ -89,15 +67,6 @@ def load_model(location: Location) -> Model:
     with as_file(location) as path:
         model = read_model(path)
     return replace(model, path=Path(model.name)) if is_address(location) else model
-
-
-def name_list(names: Names, option: str) -> list[str]:
-    """Names come as a list, or as one text with commas."""
-    parts = (names.split(",") if names.strip() else []) if isinstance(names, str) else names
-    listed = [name.strip() for name in parts]
-    if not all(listed) or len(set(map(name_key, listed))) < len(listed):
-        raise InputError(f"{option} has an empty or repeated name: {quoted(listed)}.")
-    return listed
 
 
 @dataclass(frozen=True)

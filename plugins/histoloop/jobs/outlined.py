@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.grid import PixelSize
-from histoloop.core.layers import MARKS, REVIEWED, name_key, spellings
+from histoloop.core.layers import MARKS, REVIEWED, Layer, name_key, spellings
 from histoloop.core.progress import report
 from histoloop.core.truth import Truth
+from histoloop.formats.naming import mask_classes, with_names
 from histoloop.jobs.options import Scale
 from histoloop.store.case import Case
-from histoloop.store.drawing import UNNAMED_CLASS, read_drawing, with_names
+from histoloop.store.drawing import UNNAMED_CLASS, Drawing, read_drawing, with_labels_as_groups
 from histoloop.store.local import LocalCase
 from histoloop.store.trust import HOW_TO_REVIEW, Annotations
 
@@ -46,10 +47,11 @@ def gather(
     special = (*MARKS, name_key(ignore))
     if marks := [name for name in layers if name_key(name) in special]:
         raise InputError(f"The layer {quoted(marks)} marks regions, and cannot be a class.")
-    annotations = []
+    annotations, masks = [], list[Drawing]()
     for done, case in enumerate(cases, 1):
-        annotations.append(_annotations(case, names, ignore))
+        annotations.append(_annotations(case, layers, names, ignore, masks))
         report("Reading annotations", done / len(cases))
+    _complete_masks(masks)
     classes = list(layers) or spellings(n for slide in annotations for n in slide.class_names())
     if not classes and any(slide.has_unnamed for slide in annotations):
         classes = [UNNAMED_CLASS]
@@ -73,7 +75,7 @@ def gather(
     if not slides:
         # The longest reason is the one that says what to do.
         name, reason = max(left_out.items(), key=lambda entry: len(entry[1]))
-        where = " Annotations are read from the .xml or .json file beside each slide, of its name."
+        where = " Annotations are read from a file of each slide's name, beside it or in masks/."
         hint = where * isinstance(cases[0], LocalCase)
         raise InputError(f"No slide has usable outlines. {name}: {reason}.{hint}")
     _tell_gaps(classes, slides, left_out)
@@ -86,12 +88,27 @@ def _why_no_area(truth: Truth, ignore: str) -> str:
     return f"its {REVIEWED!r} and {ignore!r} layers leave no area to use; {HOW_TO_REVIEW}"
 
 
-def _annotations(case: Case, names: Sequence[str], ignore: str) -> Annotations:
-    drawings = [
-        read_drawing(place, with_names(place, layers, names), ignore=ignore)
-        for place, layers in case.annotation_sets().items()
-    ]
+def _annotations(
+    case: Case, classes: Sequence[str], names: Sequence[str], ignore: str, masks: list[Drawing]
+) -> Annotations:
+    """The drawings that come from masks are added to `masks`."""
+    drawings = []
+    for place, found in case.annotation_sets().items():
+        layers = [
+            with_labels_as_groups(layer, classes) for layer in with_names(place, found, names)
+        ]
+        drawings.append(drawing := read_drawing(place, layers, ignore=ignore))
+        if not drawing.has_output and mask_classes(layers):
+            masks.append(drawing)
     return Annotations(case.name, drawings)
+
+
+def _complete_masks(masks: Sequence[Drawing]) -> None:
+    """A mask that lacks a value says that the class is absent, as an empty layer does."""
+    classes = spellings(layer.name for mask in masks for layer in mask.layers)
+    for mask in masks:
+        own = {layer.name for layer in mask.layers}
+        mask.layers.extend(Layer(name) for name in classes if name not in own)
 
 
 def _check_layers_exist(

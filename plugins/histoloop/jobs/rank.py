@@ -10,7 +10,8 @@ from histoloop.core.errors import InputError
 from histoloop.core.layers import DOUBTS, Layer, name_key
 from histoloop.core.progress import report
 from histoloop.inference.doubts import DOUBT
-from histoloop.jobs.options import ReportFolder, Slides, cases_in, job
+from histoloop.jobs.arguments import job
+from histoloop.jobs.options import ReportFolder, Slides, cases_in
 from histoloop.reports.pages import render
 from histoloop.store.case import Case
 from histoloop.store.drawing import EVERYWHERE, take_reviews

@@ -14,6 +14,7 @@ from histoloop.inference.finds import Filters
 from histoloop.inference.flow import check_scale, find_layers
 from histoloop.inference.heatmaps import Heatmaps
 from histoloop.inference.tiles import Engine
+from histoloop.jobs.arguments import job
 from histoloop.jobs.asks import Ask
 from histoloop.jobs.engines import start_engine
 from histoloop.jobs.options import (
@@ -27,7 +28,6 @@ from histoloop.jobs.options import (
     Source,
     Threads,
     cases_in,
-    job,
     load_model,
 )
 from histoloop.models.card import ALIGNMENT_PX

@@ -17,6 +17,7 @@ from histoloop.core.layers import IGNORE
 from histoloop.core.threads import core_count
 from histoloop.core.version import VERSION
 from histoloop.inference.flow import check_scale
+from histoloop.jobs.arguments import Names, job, name_list
 from histoloop.jobs.asks import Ask
 from histoloop.jobs.engines import start_engine
 from histoloop.jobs.examples import examples_of, learnable
@@ -26,7 +27,6 @@ from histoloop.jobs.options import (
     LayerNames,
     Location,
     Mpp,
-    Names,
     OverrideMpp,
     Scale,
     Slides,
@@ -34,16 +34,14 @@ from histoloop.jobs.options import (
     Threads,
     WeightsFolder,
     cases_in,
-    job,
     load_model,
-    name_list,
 )
 from histoloop.jobs.outlined import gather
 from histoloop.models.card import ModelCard, NetworkName, Training
 from histoloop.models.file import Model, read_model
 from histoloop.models.runtime import Device, resolve_device
 from histoloop.slides.tissue import map_tissue
-from histoloop.store.places import is_address
+from histoloop.store.locations import is_address
 from histoloop.training.example import Example
 from histoloop.training.planning import plan_model
 from histoloop.training.recipe import Recipe

@@ -1,9 +1,11 @@
 """Areas as pixel masks, exact at pixel centres."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from shapely import Geometry
 
 from histoloop.core.arrays import Coordinates, Mask
@@ -34,20 +36,33 @@ class Stencil:
             return np.zeros((height, width), bool)
         rings = shapely.get_rings(self._polygons[near])
         points, ring = shapely.get_coordinates(rings, return_index=True)
-        points = (points - offset) @ np.linalg.inv(linear).T - 0.5
-        is_edge = ring[:-1] == ring[1:]
-        return _winding(points[:-1][is_edge], points[1:][is_edge], width, height)
+        hits = crossings((points - offset) @ np.linalg.inv(linear).T, ring, width, height)
+        # Inside is where the signed crossings along a row do not cancel.
+        steps = np.bincount(hits.row * (width + 1) + hits.column, hits.sign, height * (width + 1))
+        return np.asarray(steps.reshape(height, width + 1)[:, :width].cumsum(axis=1) != 0)
 
 
-def _winding(starts: Coordinates, ends: Coordinates, width: int, height: int) -> Mask:
-    """Count signed edge crossings along each pixel row; inside is where they do not cancel."""
-    start_row = np.ceil(starts[:, 1]).clip(0, height).astype(np.intp)
-    end_row = np.ceil(ends[:, 1]).clip(0, height).astype(np.intp)
-    counts = np.abs(end_row - start_row)
-    edge = np.repeat(np.arange(len(counts)), counts)
-    rows = np.minimum(start_row, end_row)[edge] + np.arange(len(edge))
-    rows -= (np.cumsum(counts) - counts)[edge]
-    (x, y), (run, rise) = starts[edge].T, (ends - starts)[edge].T
+class Crossings(NamedTuple):
+    """Where rings cross rows of pixel centres. The column is the first one right of a crossing."""
+
+    ring: NDArray[np.intp]
+    row: NDArray[np.intp]
+    column: NDArray[np.intp]
+    sign: NDArray[np.float64]
+
+
+def crossings(points: Coordinates, ring: NDArray[np.intp], width: int, height: int) -> Crossings:
+    """For closed rings in a window's corner-based coordinates, with each point's ring beside it."""
+    row_of = np.ceil(points[:, 1] - 0.5).clip(0, height).astype(np.intp)
+    counts = np.abs(np.diff(row_of)) * (ring[:-1] == ring[1:])
+    start, offsets = spread(counts)
+    rows = np.minimum(row_of[start], row_of[start + 1]) + offsets
+    (x, y), (run, rise) = (points[start] - 0.5).T, (points[start + 1] - points[start]).T
     columns = np.ceil(x + (rows - y) * run / rise).clip(0, width).astype(np.intp)
-    steps = np.bincount(rows * (width + 1) + columns, np.sign(rise), height * (width + 1))
-    return np.asarray(steps.reshape(height, width + 1)[:, :width].cumsum(axis=1) != 0)
+    return Crossings(ring[start], rows, columns, np.sign(rise))
+
+
+def spread(counts: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Each index as often as its count says, and beside it 0, 1, 2 and so on."""
+    index = np.repeat(np.arange(len(counts)), counts)
+    return index, np.arange(len(index)) - (np.cumsum(counts) - counts)[index]

@@ -5,7 +5,7 @@ import shapely
 from shapely import Polygon
 
 from histoloop.core.arrays import Geometries
-from histoloop.core.geometry import as_area
+from histoloop.core.geometry import rounded
 
 # A corner every 20 degrees or so: a circle keeps about 25 points and 99% of its area.
 _TOLERANCE_PER_RADIUS = 0.015
@@ -35,19 +35,10 @@ def lighten(polygons: Geometries, tolerance: float, *, by_size: bool) -> Geometr
     # Which points survive depends on where a ring starts, and that must not follow the tiling.
     polygons = shapely.normalize(polygons)
     # Simplifying without regard to topology is several times quicker, and nearly always harmless.
-    light = _rounded(shapely.simplify(polygons, tolerances, preserve_topology=False))
+    light = shapely.simplify(polygons, tolerances, preserve_topology=False)
+    light = np.asarray(shapely.transform(light, lambda xy: np.round(xy, 1)), object)
     harmless = shapely.get_type_id(light) == shapely.GeometryType.POLYGON
     harmless &= shapely.get_num_interior_rings(light) == shapely.get_num_interior_rings(polygons)
     harmless &= shapely.is_valid(light) & ~shapely.is_empty(light)
-    careful = shapely.simplify(polygons[~harmless], tolerances[~harmless])
-    light[~harmless] = [
-        rounded
-        if rounded.is_valid
-        else as_area(shapely.set_precision(shapely.make_valid(area), 0.1))
-        for area, rounded in zip(careful, _rounded(careful), strict=True)
-    ]
+    light[~harmless] = rounded(shapely.simplify(polygons[~harmless], tolerances[~harmless]), 1)
     return light
-
-
-def _rounded(areas: Geometries) -> Geometries:
-    return np.asarray(shapely.transform(areas, lambda xy: np.round(xy, 1)), object)

@@ -3,12 +3,16 @@
 from pathlib import Path
 
 PLUGINS = {
-    "TrainNetwork": ("train", "Train a model"),
-    "SegmentWSI": ("segment", "Segment a slide"),
-    "RankSlides": ("rank", "Find what to correct next"),
-    "EvaluateModel": ("evaluate", "Evaluate a model"),
+    "TrainNetwork": ("train.train", "Train a model"),
+    "SegmentWSI": ("segment.segment", "Segment a slide"),
+    "RankSlides": ("rank.rank", "Find what to correct next"),
+    "EvaluateModel": ("evaluate.evaluate", "Evaluate a model"),
+    "ImportAnnotations": ("transfer_panels.import_panel", "Import annotations"),
+    "ExportAnnotations": ("transfer_panels.export_panel", "Export annotations"),
+    "IngestAperioXML": ("transfer_panels.ingest_aperio_xml", "Import ImageScope XML"),
+    "ExportAperioXML": ("transfer_panels.export_aperio_xml", "Export ImageScope XML"),
 }
-"""Each plugin's job, which has a module of its name in `jobs`, and its title."""
+"""Each plugin's module and function in `jobs`, and its title."""
 
 
 def xml_file(plugin: str) -> Path:

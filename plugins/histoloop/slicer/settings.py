@@ -47,8 +47,8 @@ class Setting:
 
 
 def job_of(plugin: str) -> Callable[..., object]:
-    name, _ = PLUGINS[plugin]
-    job: Callable[..., object] = getattr(import_module(f"histoloop.jobs.{name}"), name)
+    module, name = PLUGINS[plugin][0].split(".")
+    job: Callable[..., object] = getattr(import_module(f"histoloop.jobs.{module}"), name)
     return job
 
 

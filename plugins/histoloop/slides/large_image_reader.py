@@ -11,11 +11,10 @@ from large_image.exceptions import TileSourceError
 
 from histoloop.core.arrays import Pixels
 from histoloop.core.errors import InputError
-from histoloop.core.grid import PixelSize, Window
+from histoloop.core.grid import PixelSize, Scan, Window
+from histoloop.slides.scan import pixel_size_in, scan_in
 from histoloop.slides.slide import WHITE, Level, mosaic
 
-# Image editors write 72 to 600 dots per inch (353 to 42 µm) whatever the picture shows.
-_MAX_BELIEVABLE_MPP = 40
 _MAX_PICTURE_PX = 8192
 _OPENSLIDE_SUFFIXES = {".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".scn", ".bif", ".vms"}
 
@@ -42,9 +41,10 @@ class LargeImageReader:
 
     @property
     def pixel_size(self) -> PixelSize | None:
-        x, y = self._metadata["mm_x"], self._metadata["mm_y"]
-        size = PixelSize(1000 * (x or y or 0), 1000 * (y or x or 0))
-        return size if all(0.01 < side < _MAX_BELIEVABLE_MPP for side in size) else None
+        return pixel_size_in(self._metadata)
+
+    def scan(self) -> Scan:
+        return scan_in(self._metadata, self._source.getInternalMetadata())
 
     def levels(self) -> list[Level]:
         """The levels that the file really holds; those large_image makes up are slow."""

@@ -5,6 +5,7 @@ import math
 import operator
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,13 @@ from tifffile import TiffFile, TiffFileError
 
 from histoloop.core.errors import InputError
 from histoloop.core.files import explaining, printable_name
-from histoloop.core.grid import PixelSize
+from histoloop.core.grid import PixelSize, Scan
 from histoloop.slides.jpeg_reader import JpegReader
 from histoloop.slides.large_image_reader import LargeImageReader
 from histoloop.slides.slide import Level, Slide
 
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HAMAMATSU_OFFSET_TAGS = (65422, 65423)
 _MAX_SIDE_PX = 2_000_000
 # Decoders round differently by a level or two; a wrong colour space or frame costs tens.
 _MAX_DISAGREEMENT = 3
@@ -41,6 +43,15 @@ def open_slide(path: Path, *, mpp: float | None = None, override_mpp: bool = Fal
     if direct and _agree(direct, levels[0]):
         levels = direct.levels()
     return Slide(printable_name(path), pixel_size, levels)
+
+
+def scan_of(path: Path) -> Scan:
+    scan = LargeImageReader(path).scan()
+    # A TIFF made from an NDPI file may keep these tags, which OpenSlide then passes over.
+    with suppress(TiffFileError, KeyError), TiffFile(path) as tiff:
+        across, down = (tiff.pages.first.tags[code].value for code in _HAMAMATSU_OFFSET_TAGS)
+        return scan._replace(centre_nm=scan.centre_nm or (float(across), float(down)))
+    return scan
 
 
 def fingerprint(size: int, read: Callable[[int, int], bytes]) -> str:

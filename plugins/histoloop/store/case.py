@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
+from histoloop.core.grid import Scan
 from histoloop.core.layers import Layer
 from histoloop.slides.slide import Slide
 
@@ -19,7 +20,10 @@ class Case(Protocol):
         """Equal for two copies of a slide, and different for different slides."""
 
     def open_slide(self, *, mpp: float | None, override_mpp: bool) -> Slide:
-        """The only method that may need the pixels."""
+        """The only method that may fetch the pixels."""
+
+    def scan(self) -> Scan:
+        """Its size and its place on the glass, which some annotation formats count from."""
 
     def release(self) -> None:
         """Give up any copy of the pixels. The slide can be opened again."""

@@ -4,13 +4,25 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import shapely
 from shapely import Geometry
 
 from histoloop.core.errors import InputError
-from histoloop.core.layers import DOUBTS, MARKS, REVIEWED, SLIDE_REVIEWED, Layer, Shape, name_key
-from histoloop.store.provenance import are_untouched, is_model_output, removed_finds
-from histoloop.store.strays import UNNAMED_GROUP, split_strays
+from histoloop.core.geometry import enclosed
+from histoloop.core.layers import (
+    DOUBTS,
+    MARKS,
+    REVIEWED,
+    SLIDE_REVIEWED,
+    Layer,
+    Shape,
+    has_group,
+    name_key,
+)
+from histoloop.formats.shapes.sketches import ends_meet
+from histoloop.store.provenance import STAMP, are_untouched, is_model_output, removed_finds
+from histoloop.store.strays import split_strays
 
 EVERYWHERE = shapely.box(-1e9, -1e9, 1e9, 1e9)
 
@@ -75,8 +87,8 @@ def read_drawing(place: str, layers: Sequence[Layer], *, ignore: str) -> Drawing
     unnamed: list[Shape] = []
     for layer in rest:
         if _UNNAMED_LAYER.fullmatch(layer.name):
-            unnamed += [shape for shape in layer.shapes if not _has_group(shape)]
-            if grouped := tuple(filter(_has_group, layer.shapes)):
+            unnamed += [shape for shape in layer.shapes if not has_group(shape)]
+            if grouped := tuple(filter(has_group, layer.shapes)):
                 named.append(replace(layer, name=grouped[0].group, shapes=grouped))
         elif name_key(layer.name) != DOUBTS:
             named.append(layer)
@@ -99,7 +111,7 @@ def take_reviews(layers: Sequence[Layer]) -> tuple[list[Geometry] | None, list[L
 
 def class_of(shape: Shape, layer: Layer) -> str:
     """As in the viewer's list, a group outranks the layer. The layer's spelling is kept."""
-    if _has_group(shape) and name_key(shape.group) != name_key(layer.name):
+    if has_group(shape) and name_key(shape.group) != name_key(layer.name):
         return shape.group
     return UNNAMED_CLASS if _UNNAMED_LAYER.fullmatch(layer.name) else layer.name
 
@@ -120,27 +132,33 @@ def by_author(shapes: Sequence[Shape]) -> tuple[list[Shape], list[Shape]]:
     ]
 
 
-def with_names(place: str, layers: Sequence[Layer], names: Sequence[str]) -> list[Layer]:
-    """Name the nameless layers by position, among the nameless or among all."""
-    nameless = [index for index, layer in enumerate(layers) if not layer.name]
-    if not names or not nameless:
-        return list(layers)
-    if len(names) not in (len(nameless), len(layers)):
-        raise InputError(
-            f"--names gives {len(names)} names, but {place} has {len(nameless)} nameless layers. "
-            "Give one name for each, empty layers too, in the file's order."
-        )
-    places = nameless if len(names) == len(nameless) else range(len(layers))
-    given = dict(zip(places, names, strict=True))
-    return [replace(layer, name=layer.name or given[index]) for index, layer in enumerate(layers)]
+def as_outlines(layer: Layer) -> Layer:
+    """The layer as people mean it: a line drawn right around something is its outline."""
+    shapes = list(layer.shapes)
+    kinds = shapely.get_type_id([shape.geometry for shape in shapes])
+    for index in np.flatnonzero(kinds == shapely.GeometryType.LINESTRING):
+        points = shapely.get_coordinates(shapes[index].geometry)
+        if ends_meet(points):
+            shapes[index] = shapes[index].reshaped(enclosed(points))
+    # A model's stamp covers the group, which most formats keep only as the layer's name.
+    shapes = [
+        replace(shape, group=layer.name) if not shape.group and STAMP in shape.properties else shape
+        for shape in shapes
+    ]
+    return replace(layer, shapes=tuple(shapes))
+
+
+def with_labels_as_groups(layer: Layer, classes: Sequence[str]) -> Layer:
+    """Some people keep the class in each shape's label, in a layer without a name."""
+    keys = set(map(name_key, classes))
+    if layer.name or not keys:
+        return layer
+    shapes = (replace(s, group=s.label) if name_key(s.label) in keys else s for s in layer.shapes)
+    return replace(layer, shapes=tuple(shapes))
 
 
 def areas_of(shapes: Sequence[Shape]) -> list[Geometry]:
     return [shape.geometry for shape in shapes if shape.geometry.area]
-
-
-def _has_group(shape: Shape) -> bool:
-    return name_key(shape.group) not in ("", UNNAMED_GROUP)
 
 
 def _take(layers: Sequence[Layer], name: str) -> tuple[list[Shape] | None, list[Layer]]:

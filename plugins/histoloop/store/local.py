@@ -10,12 +10,16 @@ from typing import Any
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.files import check_writable, read_bytes, write_whole
-from histoloop.core.layers import Layer
+from histoloop.core.grid import Scan
+from histoloop.core.layers import IGNORE, MARKS, Layer, name_key
 from histoloop.formats.annotations import LIMIT_MIB, read_layers
-from histoloop.formats.dsa import dump_documents, parse_documents, to_document
-from histoloop.slides.opening import file_fingerprint, open_slide
+from histoloop.formats.context import Context
+from histoloop.formats.dsa import documents_in, dump_layers
+from histoloop.formats.syntax import json_text
+from histoloop.slides.opening import file_fingerprint, open_slide, scan_of
 from histoloop.slides.slide import Slide
-from histoloop.store.provenance import STAMP, stamp_in
+from histoloop.store.drawing import as_outlines
+from histoloop.store.provenance import STAMP, is_model_output, stamp_in
 
 _SEAL, _BLANK_SEAL = "seal", "not-yet-computed"
 
@@ -32,6 +36,7 @@ class LocalCase:
     """The folder for results."""
     namesakes: tuple[str, ...] = ()
     """Other slides with the same stem, with which it would share annotations and results."""
+    masks: tuple[Path, ...] = ()
 
     def fingerprint(self) -> str:
         return file_fingerprint(self.slide)
@@ -39,13 +44,29 @@ class LocalCase:
     def open_slide(self, *, mpp: float | None, override_mpp: bool) -> Slide:
         return replace(open_slide(self.slide, mpp=mpp, override_mpp=override_mpp), name=self.name)
 
+    def scan(self) -> Scan:
+        return scan_of(self.slide)
+
     def release(self) -> None:
         """Nothing was copied."""
 
     def annotation_sets(self) -> dict[str, list[Layer]]:
-        if self.annotation_files:
+        if self.annotation_files or self.masks:
             self._check_alone()
-        return {str(path): read_layers(path) for path in self.annotation_files}
+        sets = {str(path): self._read(path) for path in self.annotation_files}
+        drawn = [
+            layer for own in sets.values() if not any(map(is_model_output, own)) for layer in own
+        ]
+        # Beside people's outlines, a mask is only a coarser copy of them, or shows the tissue.
+        if all(name_key(layer.name) in (*MARKS, IGNORE) for layer in drawn):
+            sets |= {str(path): self._read(path) for path in self.masks}
+        return sets
+
+    def _read(self, path: Path) -> list[Layer]:
+        layers = read_layers(path, context := Context(self.scan))
+        for line in context.notes.lines():
+            log.warning("%s: %s", path, line)
+        return [as_outlines(layer) for layer in layers]
 
     def metadata(self, key: str) -> str | None:
         return None
@@ -60,10 +81,8 @@ class LocalCase:
         return next((str(path) for path, stamp in stamps.items() if stamp.get("job") == job), None)
 
     def save_results(self, layers: Sequence[Layer]) -> str:
-        documents = [to_document(layer) for layer in layers]
-        first = documents[0]["attributes"]
-        first[STAMP] = {_SEAL: _BLANK_SEAL, **first[STAMP]}
-        content = _sealed(dump_documents(documents))
+        stamp = {_SEAL: _BLANK_SEAL, **stamp_in(layers[0].attributes)}
+        content = _sealed(dump_layers([replace(layers[0], attributes={STAMP: stamp}), *layers[1:]]))
         # Looked up only now: someone may have started editing while the slide was being segmented.
         *kept, path = self._result_files()
         write_whole(path, content)
@@ -93,7 +112,7 @@ def _inspect(path: Path) -> tuple[Mapping[str, Any], bool]:
     """A file's stamp, and whether it is byte for byte as a run wrote it."""
     content = read_bytes(path, limit_mib=LIMIT_MIB)
     try:
-        stamp = stamp_in(parse_documents(content)[0].get("attributes"))
+        stamp = stamp_in(documents_in(json_text.load(path))[0].get("attributes"))
     except (ValueError, IndexError):
         stamp = {}
     unsealed = content.replace(str(stamp.get(_SEAL)).encode(), _BLANK_SEAL.encode(), 1)

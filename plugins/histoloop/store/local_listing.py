@@ -1,6 +1,5 @@
 """Finding the slides in a local folder and its subfolders."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 from histoloop.core.errors import InputError
 from histoloop.core.files import explaining, printable_name
 from histoloop.core.layers import name_key
-from histoloop.formats.annotations import PARSERS
 from histoloop.slides.companions import (
     DICOM_HEADER_BYTES,
     PICTURE_SUFFIXES,
@@ -18,8 +16,16 @@ from histoloop.slides.companions import (
     suffix_of,
 )
 from histoloop.store.local import LocalCase
-
-_LATER_RUN = re.compile(r"(.+)\.run-(\d+)")
+from histoloop.store.pairing import (
+    ANNOTATION_FOLDERS,
+    SLIDE_FOLDERS,
+    Trail,
+    file_key,
+    is_named_as_mask,
+    is_text,
+    slide_keys,
+    twin_folders,
+)
 
 
 def local_cases(source: Path, results: Path | None = None) -> list[LocalCase]:
@@ -29,11 +35,19 @@ def local_cases(source: Path, results: Path | None = None) -> list[LocalCase]:
     if not source.is_dir():
         return [_Listing(source.parent).case(source, source.parent, results)]
     listings = list(_walk(source, set()))
-    has_scans = any(listing.scans for listing in listings)
-    cases = [
-        listing.case(slide, source, results)
+    every = [
+        (listing.case(slide, source, results), slide in listing.pictures)
         for listing in listings
-        for slide in listing.slides(every_picture=not has_scans)
+        for slide in listing.slides()
+    ]
+    masks = {mask.absolute() for case, _ in every for mask in case.masks}
+    every = [(case, is_picture) for case, is_picture in every if case.slide.absolute() not in masks]
+    # Beside real slides, a picture without annotations of its own is a thumbnail or a figure.
+    has_scans = not all(is_picture for _, is_picture in every)
+    cases = [
+        case
+        for case, is_picture in every
+        if not (is_picture and has_scans) or case.annotation_files or case.masks
     ]
     if not cases:
         raise InputError(f"{source} holds no slides.")
@@ -44,51 +58,62 @@ class _Listing:
     """One folder's files."""
 
     def __init__(self, folder: Path) -> None:
-        with explaining(folder, "read"):
-            # Hidden files include the "._slide.svs" that macOS leaves on shared drives.
-            self.paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        self.paths = _visible(folder)
         self.scans = [path for path in self.paths if suffix_of(path.name) in SLIDE_SUFFIXES]
         self._annotations: dict[str, list[tuple[int, Path]]] = defaultdict(list)
-        for path in self.paths:
-            if suffix_of(path.name) in PARSERS and path.is_file():
-                run = _LATER_RUN.fullmatch(path.stem)
-                stem, number = (run[1], int(run[2])) if run else (path.stem, 1)
-                self._annotations[name_key(stem)].append((-number, path))
+        for path, trail in _annotation_candidates(folder, self.paths):
+            if (is_text(path.name) or is_named_as_mask(trail)) and path.is_file():
+                key, run = file_key(path.name)
+                self._annotations[key].append((-run, path))
         self._stems: dict[str, list[Path]] = defaultdict(list)
         for scan in self.scans:
             self._stems[name_key(scan.stem)].append(scan)
         # A picture with a scan's name is its thumbnail.
-        self._pictures = [
+        self.pictures = {
             path
             for path in self.paths
             if suffix_of(path.name) in PICTURE_SUFFIXES and name_key(path.stem) not in self._stems
-        ]
-        for picture in self._pictures:
+        }
+        for picture in sorted(self.pictures):
             self._stems[name_key(picture.stem)].append(picture)
         self._series: dict[Path, list[Path]] = {}
 
-    def slides(self, *, every_picture: bool) -> list[Path]:
-        """Beside real slides, a picture without annotations of its own is a thumbnail or a mask."""
-        pictures = [path for path in self._pictures if every_picture or self._annotations_of(path)]
+    def slides(self) -> list[Path]:
         self._series = _dicom_series([s for s in self.scans if suffix_of(s.name) == ".dcm"])
         scans = [scan for scan in self.scans if suffix_of(scan.name) != ".dcm"]
-        return sorted([*scans, *self._series, *pictures])
+        return sorted([*scans, *self._series, *self.pictures])
 
     def case(self, slide: Path, root: Path, results: Path | None) -> LocalCase:
         inside = slide.relative_to(root)
-        parts = self._series.get(slide, [slide])
+        files = [f for part in self._series.get(slide, [slide]) for f in self._annotations_of(part)]
         return LocalCase(
             "/".join(printable_name(Path(part)) for part in inside.parts),
             slide,
-            tuple(path for part in parts for path in self._annotations_of(part)),
+            tuple(file for file in files if is_text(file.name)),
             (results or root) / inside.parent,
             tuple(other.name for other in self._stems[name_key(slide.stem)] if other != slide),
+            tuple(file for file in files if not is_text(file.name)),
         )
 
     def _annotations_of(self, slide: Path) -> list[Path]:
-        forms = dict.fromkeys((slide.stem, slide.name, slide.stem.removesuffix(".ome")))
-        found = [entry for form in forms for entry in self._annotations.get(name_key(form), ())]
+        found = [
+            entry for key in slide_keys(slide.name) for entry in self._annotations.get(key, ())
+        ]
         return [path for _, path in sorted(found)]
+
+
+def _visible(folder: Path) -> list[Path]:
+    with explaining(folder, "read"):
+        # Hidden files include the "._slide.svs" that macOS leaves on shared drives.
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def _annotation_candidates(folder: Path, paths: Sequence[Path]) -> Iterator[tuple[Path, Trail]]:
+    """The folder's own files, and those of a folder such as `masks` within or beside it."""
+    yield from ((path, (path.name,)) for path in paths)
+    within = [path for path in paths if name_key(path.name) in ANNOTATION_FOLDERS and path.is_dir()]
+    for other in (*within, *twin_folders(folder, SLIDE_FOLDERS, ANNOTATION_FOLDERS)):
+        yield from ((path, (ANNOTATION_FOLDERS[0], path.name)) for path in _visible(other))
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[_Listing]:

@@ -1,22 +1,20 @@
 """Paths and server addresses, behind one interface. girder-client loads only for an address."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol
 
 from histoloop.core.errors import InputError
-from histoloop.core.files import check_writable, write_whole
+from histoloop.core.files import check_writable, passing_copy, write_whole
 from histoloop.store.case import Case
 from histoloop.store.local_listing import local_cases
+from histoloop.store.locations import Location, is_address
 
 if TYPE_CHECKING:
     from histoloop.store.girder.folder import GirderFolder
-
-Location: TypeAlias = Path | str
-"""A path, or the address of something on a server."""
 
 _FETCH_LIMIT_MIB = 2048
 
@@ -35,10 +33,6 @@ class LocalFolder:
     def put(self, name: str, content: bytes, facts: Mapping[str, object] | None = None) -> str:
         write_whole(self.path / name, content)
         return str(self.path / name)
-
-
-def is_address(location: object) -> bool:
-    return isinstance(location, str) and location.lower().startswith(("http://", "https://"))
 
 
 def cases_at(source: Location, results: Location | None = None) -> Sequence[Case]:
@@ -66,12 +60,8 @@ def as_file(location: Location) -> Iterator[Path]:
     file = resource_at(str(location)).only_file()
     if file.record.get("size", 0) > _FETCH_LIMIT_MIB << 20:
         raise InputError(f"{file.name} is larger than the limit of {_FETCH_LIMIT_MIB} MiB.")
-    with tempfile.TemporaryDirectory(prefix="histoloop-") as folder:
-        path = download(file, Path(folder))
-        try:
-            yield path
-        except InputError as error:
-            raise InputError(str(error).replace(str(path), file.name)) from error
+    with passing_copy(file.name, partial(download, file)) as path:
+        yield path
 
 
 def server_folder(output: Location | None, source: object, default: str) -> "GirderFolder | None":

@@ -15,10 +15,10 @@ import shapely
 from shapely import Geometry
 
 from histoloop.core.layers import Layer, Shape, name_key
-from histoloop.formats.annotations import LIMIT_MIB
 
 STAMP = "histoloop"
 _FORMAT = 1
+_RECORD_LIMIT_BYTES = 1 << 30
 _DIGEST_LENGTH = 16
 # The record of a find has only to say where it was, so it may stray this share of its radius.
 _RECORD_TOLERANCE = 0.05
@@ -89,9 +89,9 @@ def with_stamp(layer: Layer, **facts: object) -> Layer:
     return replace(layer, attributes={**layer.attributes, STAMP: stamp})
 
 
-def stamp_in(attributes: object) -> Mapping[str, Any]:
+def stamp_in(attributes: object, key: str = STAMP) -> Mapping[str, Any]:
     """The stamp in a layer's attributes; empty for a layer that a person made."""
-    stamp = attributes.get(STAMP) if isinstance(attributes, Mapping) else None
+    stamp = attributes.get(key) if isinstance(attributes, Mapping) else None
     return stamp if isinstance(stamp, Mapping) else {}
 
 
@@ -115,11 +115,12 @@ def removed_finds(layer: Layer) -> list[Shape]:
     if not (finds := stamp_in(layer.attributes).get("finds")):
         return []
     try:
-        text, present = finds["digests"], set(shape_digests(layer.shapes))
-        marks = [text[at : at + _DIGEST_LENGTH] for at in range(0, len(text), _DIGEST_LENGTH)]
+        marks, present = cut_into_digests(finds["digests"]), set(shape_digests(layer.shapes))
         if present.issuperset(marks):
             return []
-        packed = zlib.decompressobj().decompress(base64.b64decode(finds["areas"]), LIMIT_MIB << 20)
+        packed = zlib.decompressobj().decompress(
+            base64.b64decode(finds["areas"]), _RECORD_LIMIT_BYTES
+        )
         areas: list[Geometry] = list(shapely.get_parts(shapely.from_wkb(packed)))
         return [
             Shape(shapely.make_valid(area, method="structure"), str(finds["class"]))
@@ -128,6 +129,10 @@ def removed_finds(layer: Layer) -> list[Shape]:
         ]
     except (KeyError, TypeError, ValueError, zlib.error, shapely.errors.ShapelyError) as error:
         raise ValueError(f"the stamp of layer {layer.name!r} is damaged") from error
+
+
+def cut_into_digests(text: str) -> list[str]:
+    return [text[at : at + _DIGEST_LENGTH] for at in range(0, len(text), _DIGEST_LENGTH)]
 
 
 def shape_digests(shapes: Sequence[Shape]) -> list[str]:

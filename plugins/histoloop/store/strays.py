@@ -10,9 +10,7 @@ from dataclasses import replace
 import shapely
 from shapely import Geometry
 
-from histoloop.core.layers import IGNORE, MARKS, REVIEWED, Layer, Shape, name_key
-
-UNNAMED_GROUP = "default"
+from histoloop.core.layers import IGNORE, MARKS, REVIEWED, UNNAMED_GROUP, Layer, Shape, name_key
 
 _NO_CLASS = ("", UNNAMED_GROUP, IGNORE, *MARKS)
 _LARGER_THAN_ANY = 3

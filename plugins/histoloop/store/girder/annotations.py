@@ -3,20 +3,21 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import orjson
 import shapely
 
 from histoloop.core.errors import InputError
-from histoloop.core.layers import DOUBTS, HEATMAP_ENDING, Layer, name_key
+from histoloop.core.layers import DOUBTS, HEATMAP_ENDING, Layer, Shape, name_key
 from histoloop.core.progress import report
-from histoloop.formats.dsa import Document, to_document, to_layer
+from histoloop.formats.context import Notes
+from histoloop.formats.dsa import dump_layer, to_layer
 from histoloop.store.girder.connection import Record
 from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.runs import SortedLayers, Stored
-from histoloop.store.provenance import stamp_in, with_shapes, with_stamp
+from histoloop.store.provenance import STAMP, stamp_in, with_shapes, with_stamp
 
 # Girder 3 refuses a request over 100 MB, and the viewer stops editing a layer well before that.
 _POINTS_PER_LAYER = 400_000
@@ -57,22 +58,8 @@ class ItemAnnotations:
         earlier = SortedLayers(before)
         parts = [part for layer in layers for part in _parts(layer)]
         facts = {"parts": len(parts), **earlier.facts_for_a_new_run()}
-        stamp = stamp_in(layers[0].attributes)
-        try:
-            counts = []
-            for number, part in enumerate(parts):
-                report(f"Saving the layers of {self._item.name}", number / len(parts))
-                document = to_document(with_stamp(part, part=number, **facts))
-                self._post(document, stamp["run"], number)
-                counts.append(len(document["elements"]))
-            others = self._confirm(stamp["run"], counts)
-        except BaseException:
-            with suppress(InputError):
-                for record in self._listing():
-                    if _stamp(record).get("run") == stamp["run"]:
-                        self._remove_unless_changed(record)
-            raise
-        report(f"Saving the layers of {self._item.name}", 1)
+        marked = [with_stamp(part, part=number, **facts) for number, part in enumerate(parts)]
+        others = self.add_all(marked, STAMP, Notes())
         # Whoever saved something in the meantime may be working on the earlier run.
         if {r["_id"]: r["_version"] for r in others} == {e.id: e.version for e in before}:
             needless = {entry.id for entry in _superseded(earlier, layers)}
@@ -81,6 +68,29 @@ class ItemAnnotations:
                     # Another user's layer may not be ours to remove. Then both stay.
                     with suppress(InputError):
                         self._remove_unless_changed(record)
+
+    def add_all(self, layers: Sequence[Layer], key: str, notes: Notes) -> list[Record]:
+        """Store all or none, and return the slide's other layers.
+
+        Under `key`, each layer's attributes give the `run` that they share and its own `part`.
+        """
+        run, stage = stamp_in(layers[0].attributes, key)["run"], f"Saving to {self._item.name}"
+        try:
+            counts = []
+            for number, layer in enumerate(layers):
+                report(stage, number / len(layers))
+                start, *elements, end = dump_layer(layer, notes)
+                self._post(b"".join([start, *elements, end]), key, layer.attributes[key])
+                counts.append(len(elements))
+            others = self._confirm(key, run, counts)
+        except BaseException:
+            with suppress(InputError):
+                for record in self._listing():
+                    if _stamp(record, key).get("run") == run:
+                        self._remove_unless_changed(record)
+            raise
+        report(stage, 1)
+        return others
 
     def _listing(self) -> list[Record]:
         return list(self._connection.pages("annotation", self._reading, itemId=self._item.id))
@@ -102,9 +112,9 @@ class ItemAnnotations:
             any(element.get("label") for element in record["annotation"]["elements"]),
         )
 
-    def _post(self, document: Document, run: str, part: int) -> None:
-        body, headers = orjson.dumps(document), {"Content-Type": "application/json"}
+    def _post(self, body: bytes, key: str, mark: Mapping[str, Any]) -> None:
         client, target = self._connection.client, {"itemId": self._item.id}
+        headers = {"Content-Type": "application/json"}
 
         def send() -> Record:
             # Unlike the route for many layers, this one also serves those who may only annotate.
@@ -112,22 +122,21 @@ class ItemAnnotations:
             return target
 
         def landed() -> Record | None:
-            stamps = ((record, _stamp(record)) for record in self._listing())
-            return next(
-                (r for r, s in stamps if (s.get("run"), s.get("part")) == (run, part)), None
-            )
+            marks = ((record, _stamp(record, key)) for record in self._listing())
+            ours = (mark["run"], mark["part"])
+            return next((r for r, m in marks if (m.get("run"), m.get("part")) == ours), None)
 
         self._connection.create(self._saving, send, landed)
 
-    def _confirm(self, run: str, counts: Sequence[int]) -> list[Record]:
+    def _confirm(self, key: str, run: str, counts: Sequence[int]) -> list[Record]:
         """Check that each part is there once and whole. Returns the slide's other layers."""
         others: list[Record] = []
         found: dict[int, Record] = {}
         for record in self._listing():
-            stamp = _stamp(record)
-            if stamp.get("run") != run:
+            mark = _stamp(record, key)
+            if mark.get("run") != run:
                 others.append(record)
-            elif found.setdefault(stamp["part"], record) is not record:
+            elif found.setdefault(mark["part"], record) is not record:
                 # A request that seemed lost arrived after its retry.
                 self._remove_unless_changed(record)
         for part, count in enumerate(counts):
@@ -151,19 +160,21 @@ class ItemAnnotations:
             )
 
 
-def _stamp(record: Record) -> Mapping[str, Any]:
-    return stamp_in(record.get("annotation", {}).get("attributes"))
+def _stamp(record: Record, key: str = STAMP) -> Mapping[str, Any]:
+    return stamp_in(record.get("annotation", {}).get("attributes"), key)
+
+
+def in_portions(shapes: tuple[Shape, ...]) -> list[tuple[Shape, ...]]:
+    """At least one portion, each small enough to send and to edit."""
+    geometries = np.array([shape.geometry for shape in shapes], dtype=object)
+    weights = shapely.get_num_coordinates(geometries) + _POINTS_PER_SHAPE
+    starts = np.flatnonzero(np.diff(weights.cumsum() // _POINTS_PER_LAYER)) + 1
+    return [shapes[start:stop] for start, stop in pairwise([0, *starts.tolist(), len(shapes)])]
 
 
 def _parts(layer: Layer) -> list[Layer]:
-    """A layer in pieces of the same name, each small enough to send and to edit."""
-    geometries = np.array([shape.geometry for shape in layer.shapes], dtype=object)
-    weights = shapely.get_num_coordinates(geometries) + _POINTS_PER_SHAPE
-    starts = np.flatnonzero(np.diff(weights.cumsum() // _POINTS_PER_LAYER)) + 1
-    if not len(starts):
-        return [layer]
-    pieces = np.split(np.arange(len(geometries)), starts)
-    return [with_shapes(layer, [layer.shapes[index] for index in piece]) for piece in pieces]
+    portions = in_portions(layer.shapes)
+    return [with_shapes(layer, own) for own in portions] if len(portions) > 1 else [layer]
 
 
 def _superseded(sorted_layers: SortedLayers, layers: Sequence[Layer]) -> Iterator[Stored]:

@@ -8,23 +8,29 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from histoloop.core.errors import InputError
+from histoloop.core.grid import Scan
 from histoloop.core.layers import DOUBTS, Layer
+from histoloop.formats.context import Notes
 from histoloop.formats.table import column_key
 from histoloop.slides.opening import fingerprint, open_slide
+from histoloop.slides.scan import scan_in
 from histoloop.slides.slide import Slide
+from histoloop.store.girder import imports
 from histoloop.store.girder.annotations import ItemAnnotations
 from histoloop.store.girder.palette import offer_classes
 from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.runs import SortedLayers
 from histoloop.store.girder.slide_files import Neighbours, SlideFiles
 from histoloop.store.girder.transfer import read_range
+from histoloop.store.pairing import Trail
 
 
 class GirderCase:
     """Its pixels are fetched once, when they are first needed."""
 
-    def __init__(self, name: str, item: Resource, neighbours: Neighbours) -> None:
-        self.name = name
+    def __init__(self, trail: Trail, item: Resource, neighbours: Neighbours) -> None:
+        self.trail = trail
+        self.name = "/".join(trail)
         self._item = item
         self._folder = neighbours.folder
         self._files = SlideFiles(item, neighbours)
@@ -51,6 +57,13 @@ class GirderCase:
                 "in the viewer, so outlines would not fit. Convert it to a pyramidal TIFF."
             )
         return replace(slide, name=self.name)
+
+    def scan(self) -> Scan:
+        """From the server, without fetching the slide."""
+        if not (tiles := self._files.tiles):
+            raise InputError(f"The server cannot show {self.name}, so its size is unknown.")
+        path, doing = f"item/{self._item.id}/tiles/internal_metadata", f"open {self.name!r}"
+        return scan_in(tiles, self._item.connection.get(path, doing))
 
     def release(self) -> None:
         with self._lock:
@@ -79,9 +92,24 @@ class GirderCase:
 
     def save_results(self, layers: Sequence[Layer]) -> str:
         self._annotations.add_run(layers)
-        classes = [layer for layer in layers if not layer.heatmap and layer.name != DOUBTS]
-        offer_classes(self._folder, {c.name: c.colour for c in classes if c.colour})
+        self._offer([layer for layer in layers if not layer.heatmap])
         return self._item.address
+
+    def check_writable(self) -> None:
+        self._annotations.check_writable()
+
+    def add_layers(self, drawings: Sequence[Sequence[Layer]], notes: Notes) -> bool:
+        """Import what the slide lacks of each file's layers, and say whether there was any."""
+        if added := imports.add_layers(self._annotations, drawings, notes):
+            self._offer([layer for layer in added if any(not s.element for s in layer.shapes)])
+        return bool(added)
+
+    def whole_layers(self) -> list[Layer]:
+        return imports.whole_layers(self._annotations)
+
+    def _offer(self, layers: Sequence[Layer]) -> None:
+        if colours := {la.name: la.colour for la in layers if la.colour and la.name != DOUBTS}:
+            offer_classes(self._folder, colours)
 
     @cached_property
     def _fingerprint(self) -> str:

@@ -6,15 +6,27 @@ from collections.abc import Iterator
 from histoloop.core.errors import InputError
 from histoloop.slides.companions import SLIDE_SUFFIXES, companion_folder, suffix_of
 from histoloop.store.girder.case import GirderCase
-from histoloop.store.girder.resources import Resource
+from histoloop.store.girder.resources import Resource, resource_at
 from histoloop.store.girder.slide_files import Neighbours, is_dicom
+from histoloop.store.locations import is_address
+from histoloop.store.pairing import Trail
+
+
+def slides_at(address: str) -> tuple[list[GirderCase], bool]:
+    """The slides, for a job that works only on a server, and whether the address is a folder's."""
+    if not is_address(address):
+        raise InputError(
+            f"{address} is not the address of a slide or folder. For files, use convert."
+        )
+    source = resource_at(address)
+    return girder_cases(source), source.kind == "folder"
 
 
 def girder_cases(source: Resource) -> list[GirderCase]:
     if source.kind != "folder":
         item = source.up_to("item")
-        return [GirderCase(item.name, item, Neighbours(item.up_to("folder")))]
-    cases = list(_walk(source, ""))
+        return [GirderCase((item.name,), item, Neighbours(item.up_to("folder")))]
+    cases = list(_walk(source, ()))
     if not cases:
         raise InputError(f"The folder {source.name!r} holds no slides.")
     # A name may itself hold a slash.
@@ -25,7 +37,7 @@ def girder_cases(source: Resource) -> list[GirderCase]:
     return cases
 
 
-def _walk(folder: Resource, prefix: str) -> Iterator[GirderCase]:
+def _walk(folder: Resource, trail: Trail) -> Iterator[GirderCase]:
     neighbours = Neighbours(folder)
     slides = [
         item
@@ -35,11 +47,11 @@ def _walk(folder: Resource, prefix: str) -> Iterator[GirderCase]:
     extra = _extra_dicom_items(neighbours) if any(map(is_dicom, slides)) else set()
     for item in slides:
         if item.id not in extra:
-            yield GirderCase(prefix + item.name, item, neighbours)
+            yield GirderCase((*trail, item.name), item, neighbours)
     companions = {companion_folder(item.name) for item in slides}
     for child in sorted(folder.children("folder"), key=lambda child: child.name):
         if child.name not in companions and not child.name.startswith("."):
-            yield from _walk(child, f"{prefix}{child.name}/")
+            yield from _walk(child, (*trail, child.name))
 
 
 def _extra_dicom_items(neighbours: Neighbours) -> set[str]:

@@ -59,6 +59,9 @@ class Resource:
         if self.kind == "file":
             return self
         files = self.children("file") if self.kind == "item" else []
+        # The server may have added a copy that its viewer can show.
+        original = self.record.get("largeImage", {}).get("originalId")
+        files = [file for file in files if file.id == original] or files
         if len(files) != 1:
             raise InputError(f"{self.name!r} is not an item with one file. Choose one that is.")
         return files[0]

@@ -12,7 +12,7 @@ from functools import cached_property
 from shapely import Geometry
 
 from histoloop.core.layers import REVIEWED, Layer, Shape
-from histoloop.store.drawing import EVERYWHERE, class_keys, take_reviews
+from histoloop.store.drawing import EVERYWHERE, as_outlines, class_keys, take_reviews
 from histoloop.store.provenance import (
     are_untouched,
     is_model_output,
@@ -45,9 +45,9 @@ class Stored:
         """Unlike the id, this survives copying the slide's item."""
         return self.created.isoformat()
 
-    def stamp_list(self, key: str) -> list[str] | None:
+    def stamp_list(self, key: str) -> list[str]:
         names = stamp_in(self.layer.attributes).get(key)
-        return list(map(str, names)) if isinstance(names, list) else None
+        return list(map(str, names)) if isinstance(names, list) else []
 
     def is_as_made(self) -> bool:
         """A copy of an edited layer has never been updated, so the content must agree too."""
@@ -92,7 +92,7 @@ class StoredRun:
         if review.area is EVERYWHERE:
             return review.entry.created >= self.created
         # The list lacks a layer that the run's user could not see; the time, an added region.
-        earlier = self.own[0].stamp_list(_EARLIER_REVIEWS) or ()
+        earlier = self.own[0].stamp_list(_EARLIER_REVIEWS)
         return review.entry.updated >= self.created and review.name not in earlier
 
 
@@ -100,9 +100,11 @@ class SortedLayers:
     """`drawn` holds people's own drawings. Of the `runs`, the one that people mean comes first."""
 
     def __init__(self, entries: Sequence[Stored]) -> None:
-        entries = list(_with_strays_apart(entries))
+        entries = list(
+            _with_strays_apart([replace(e, layer=as_outlines(e.layer)) for e in entries])
+        )
         self._reviews = [review for entry in entries for review in _reviews_in(entry)]
-        self._bound = {name for entry in entries for name in entry.stamp_list(_RUN_BOUND) or ()}
+        self._bound = {name for entry in entries for name in entry.stamp_list(_RUN_BOUND)}
         by_id: dict[str, StoredRun] = {}
         people = []
         for entry in entries:

@@ -12,6 +12,7 @@ from histoloop.slides.companions import (
     dicom_part,
     suffix_of,
 )
+from histoloop.store.girder.connection import Record
 from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.transfer import download, read_range, safe_name
 
@@ -41,13 +42,17 @@ class SlideFiles:
         self._neighbours = neighbours
 
     @cached_property
-    def shown_size(self) -> tuple[int, int] | None:
-        """The size in the viewer, whose coordinates annotations are in."""
+    def tiles(self) -> Record | None:
+        """What the server's large_image says of the slide."""
         if not self._item.record.get("largeImage", {}).get("fileId"):
             return None
         doing = f"open {self._item.name!r}"
-        tiles = self._item.connection.get(f"item/{self._item.id}/tiles", doing)
-        return tiles["sizeX"], tiles["sizeY"]
+        return dict(self._item.connection.get(f"item/{self._item.id}/tiles", doing))
+
+    @property
+    def shown_size(self) -> tuple[int, int] | None:
+        """The size in the viewer, whose coordinates annotations are in."""
+        return (self.tiles["sizeX"], self.tiles["sizeY"]) if self.tiles else None
 
     @cached_property
     def main(self) -> Resource:

@@ -1,0 +1,1 @@
+"""Label masks: images of class or instance numbers."""

@@ -1,0 +1,1 @@
+"""Between shapes and what a file can hold, the same for every format."""

@@ -1,0 +1,1 @@
+"""How annotation files spell things: XML, JSON, coordinates and colours."""

@@ -1,0 +1,37 @@
+"""The checks that every annotation format's numbers pass."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from histoloop.core.arrays import Coordinates
+
+_LIMIT_PX = 1e9
+
+
+def as_points(listed: ArrayLike) -> Coordinates:
+    """The (x, y) of each point. Raises ValueError for anything but a list of points."""
+    try:
+        points = np.asarray(listed, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError("its coordinates are not a list of points") from None
+    if points.size and (points.ndim != 2 or points.shape[1] < 2):
+        raise ValueError("its coordinates are not a list of points")
+    return points[:, :2] if points.size else np.empty((0, 2))
+
+
+def spelled_points(xs: Sequence[str], ys: Sequence[str], count: int) -> Coordinates:
+    """Points from text. The decimal mark follows a computer's language; digits are not grouped."""
+    try:
+        numbers = " ".join([*xs, *ys]).replace(",", ".").split()
+        return np.array(numbers, np.float64).reshape(2, count).T
+    except ValueError:
+        raise ValueError("one of its points lacks a numeric X or Y") from None
+
+
+def checked(points: Coordinates) -> Coordinates:
+    """Raises ValueError for numbers that no slide can hold."""
+    if not (np.abs(points) < _LIMIT_PX).all():
+        raise ValueError("a coordinate is missing, infinite or beyond a billion pixels")
+    return points

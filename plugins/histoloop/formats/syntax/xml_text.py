@@ -1,0 +1,99 @@
+"""XML as a stream. A tree of a slide's vertices would take twenty times the file's size."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, TypeAlias
+from xml.sax.saxutils import escape
+
+import numpy as np
+import orjson
+from lxml import etree
+
+from histoloop.core.arrays import Coordinates
+from histoloop.formats.syntax.coordinates import spelled_points
+
+Element: TypeAlias = etree._Element
+
+DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n'
+
+_ESCAPES = {'"': "&quot;", "\n": "&#10;", "\r": "&#13;", "\t": "&#9;"}
+_NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def elements(path: Path, *tags: str, at: Literal["start", "end"] = "end") -> Iterator[Element]:
+    """Yield the elements with these tags, or all. A complete one is dropped after its turn."""
+    with path.open("rb") as file:
+        events = etree.iterparse(
+            file,
+            (at,),
+            tag=tags or None,
+            resolve_entities=False,
+            remove_blank_text=True,
+            collect_ids=False,
+        )
+        try:
+            for number, (_, element) in enumerate(events):
+                if not number:
+                    _refuse_entities(element)
+                yield element
+                if at == "end" and (parent := element.getparent()) is not None:
+                    element.clear()
+                    parent.remove(element)
+        except etree.XMLSyntaxError as error:
+            raise ValueError(f"it is not well-formed XML: {error.msg}") from error
+
+
+def _refuse_entities(element: Element) -> None:
+    # Even with entities turned off, libxml2 fills in those that stand in attributes.
+    declarations = element.getroottree().docinfo.internalDTD
+    if declarations is not None and declarations.entities():
+        raise ValueError("it declares XML entities, which annotation files have no use for")
+
+
+@contextmanager
+def naming_line(element: Element) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"the shape on line {element.sourceline} is malformed: {error}") from None
+
+
+class PointReader:
+    """Reads the X and Y of the elements at a path, without a Python object for each."""
+
+    def __init__(self, path: str, x: str = "@X", y: str = "@Y") -> None:
+        self._xs = etree.XPath(f"{path}/{x}", smart_strings=False)
+        self._ys = etree.XPath(f"{path}/{y}", smart_strings=False)
+        self._count = etree.XPath(f"count({path})")
+
+    def __call__(self, element: Element) -> Coordinates:
+        return spelled_points(self._xs(element), self._ys(element), int(self._count(element)))
+
+
+@lru_cache(maxsize=1024)
+def escaped(text: str) -> str:
+    """Text for an attribute or an element. What XML cannot hold becomes a replacement mark."""
+    return escape(_NOT_IN_XML.sub("\ufffd", text), _ESCAPES)
+
+
+def tag(name: str, attributes: Mapping[str, object], *, empty: bool = False) -> bytes:
+    pairs = [
+        f' {key}="{escaped(value) if isinstance(value, str) else value}"'
+        for key, value in attributes.items()
+    ]
+    return f"<{name}{''.join(pairs)}{'/' * empty}>\n".encode()
+
+
+def spelled_numbers(points: Coordinates) -> bytes:
+    """`x,y],[x,y`, in the fewest digits that are exact. Python's own formatting is far slower."""
+    text = orjson.dumps(np.ascontiguousarray(points), option=orjson.OPT_SERIALIZE_NUMPY)
+    return text.replace(b".0,", b",").replace(b".0]", b"]")[2:-2]
+
+
+def listed_points(points: Coordinates, before: bytes, between: bytes, after: bytes) -> bytes:
+    """Each point as `before`, x, `between`, y, `after`."""
+    text = spelled_numbers(points).replace(b"],[", after + before).replace(b",", between)
+    return before + text + after

@@ -1,0 +1,42 @@
+"""Checking a job's arguments. It imports little, so that small jobs start quickly."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import ParamSpec, TypeAlias, TypeVar
+
+from pydantic import ConfigDict, ValidationError, validate_call
+
+from histoloop.core.errors import InputError, quoted
+from histoloop.core.layers import name_key
+from histoloop.core.validation import option_error
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+Names: TypeAlias = str | Sequence[str]
+
+
+def job(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Check a job's arguments against its signature, for every kind of caller."""
+    config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
+    checked = validate_call(config=config)(function)
+
+    @wraps(function)
+    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        try:
+            return checked(*args, **kwargs)
+        except ValidationError as error:
+            if error.title != function.__name__:
+                raise
+            raise option_error(error) from None
+
+    return run
+
+
+def name_list(names: Names, option: str) -> list[str]:
+    """Names come as a list, or as one text with commas."""
+    parts = (names.split(",") if names.strip() else []) if isinstance(names, str) else names
+    listed = [name.strip() for name in parts]
+    if not all(listed) or len(set(map(name_key, listed))) < len(listed):
+        raise InputError(f"{option} has an empty or repeated name: {quoted(listed)}.")
+    return listed

@@ -1,0 +1,163 @@
+"""Put annotation files on the slides of a server."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Annotated
+
+import shapely
+
+from histoloop.core.errors import InputError, quoted
+from histoloop.core.layers import Layer
+from histoloop.formats.annotations import NotAnnotations, read_layers, without_collapsed
+from histoloop.formats.context import Context
+from histoloop.formats.shapes.classes import coloured, named
+from histoloop.jobs.arguments import job
+from histoloop.jobs.asks import Ask
+from histoloop.jobs.converting import (
+    Choice,
+    ClassesFrom,
+    Converted,
+    Downsample,
+    HolesLayer,
+    NewNames,
+    OnlyLayers,
+    Values,
+    attempt,
+    count_shapes,
+    finish,
+)
+from histoloop.slides.companions import suffix_of
+from histoloop.store.annotation_files import AnnotationFile, annotation_files
+from histoloop.store.girder.case import GirderCase
+from histoloop.store.girder.listing import slides_at
+from histoloop.store.locations import Location
+from histoloop.store.pairing import is_named_as_mask, is_text, match
+
+
+@job
+def import_annotations(
+    slides: Annotated[str, Ask(None, kind="folder")],
+    *,
+    files: Annotated[Location | None, Ask(None, kind="file")] = None,
+    layers: OnlyLayers = "",
+    names: NewNames = "",
+    only_xml: bool = False,
+    classes_from: ClassesFrom = "layer",
+    holes_layer: HolesLayer = None,
+    downsample: Downsample = None,
+    mask_values: Values = None,
+) -> list[Converted]:
+    """Add annotation files of any format to a server's slides of the same names.
+
+    Nothing on a slide is changed or removed, and a shape that it already has is not added again.
+    A slide gets all of its layers or none. Files that match no slide are listed.
+
+    Args:
+        slides: The address of a slide, or of a folder with its subfolders.
+        files: An annotation file, or a folder or zip of them, here or on the server. The default is
+            the files that lie among the slides.
+        layers: Only these layers or groups, separated by commas.
+        names: Names for nameless layers in the file's order, or for a mask's values from 1.
+        only_xml: Pass over files that do not end in .xml.
+        classes_from: Make a layer of each label or colour, for files that keep the class there.
+        holes_layer: A layer to cut out of the others, such as ASAP's exclusion group.
+        downsample: The slide's pixels per pixel of a mask. The default follows from their sizes.
+        mask_values: Whether a mask numbers classes or single objects. The default is to judge it.
+
+    Raises:
+        ConversionFailed: After the other slides are done, if any slide failed.
+    """
+    choice = Choice.of(layers, names, holes_layer, classes_from)
+    cases, is_folder = slides_at(slides)
+    with annotation_files(files or slides, beside_slides=files is None) as found:
+        found = [file for file in found if not only_xml or suffix_of(file.name) == ".xml"]
+        own, strays = _paired(
+            found, [c for c in cases if not is_folder or not is_named_as_mask(c.trail)]
+        )
+        results = []
+        for case, its_files in own.items():
+            context = Context(cache(case.scan), downsample=downsample, mask_values=mask_values)
+            source = ", ".join(file.name for file in its_files)
+            results.append(
+                attempt(source, context, partial(_add, case, its_files, choice, context))
+            )
+    # The rest of one slide's folder is none of its business.
+    for stray in strays if is_folder or files else ():
+        results.append(attempt(stray.source, Context(), partial(replace, stray)))
+    kind = "XML" if only_xml else "annotation"
+    return finish(
+        results,
+        nothing=f"Nothing was imported. Each {kind} file needs the name of its slide, such as "
+        f"{cases[0].name!r} with another ending, and a chosen layer if any are chosen.",
+    )
+
+
+def _paired(
+    files: Sequence[AnnotationFile], cases: Sequence[GirderCase]
+) -> tuple[dict[GirderCase, list[AnnotationFile]], list[Converted]]:
+    if len(cases) == 1 == len(files) and files[0].is_chosen:
+        return {cases[0]: list(files)}, []
+    own: dict[GirderCase, list[AnnotationFile]] = {}
+    strays = []
+    matches = match([file.trail for file in files], [case.trail for case in cases])
+    # Outlines come first. A mask beside them is only a copy of them, or shows the tissue.
+    for file, found in sorted(
+        zip(files, matches, strict=True), key=lambda e: not is_text(e[0].name)
+    ):
+        if len(found) != 1:
+            names = quoted(cases[index].name for index in found)
+            why = (
+                f"it could be for {names}"
+                if found
+                else "it matches no slide, or another file is nearer"
+            )
+        elif not is_text(file.name) and any(is_text(f.name) for f in own.get(cases[found[0]], ())):
+            why = "its slide has outlines as well"
+        else:
+            own.setdefault(cases[found[0]], []).append(file)
+            continue
+        strays.append(Converted(file.name, "passed over", why))
+    return own, strays
+
+
+def _add(
+    case: GirderCase, files: Sequence[AnnotationFile], choice: Choice, context: Context
+) -> Converted:
+    source, drawings = ", ".join(file.name for file in files), []
+    case.check_writable()
+    for file in files:
+        try:
+            with file.open() as path:
+                layers = choice.apply(file.name, read_layers(path, context), context)
+        except NotAnnotations:
+            if file.is_chosen:
+                raise
+            context.notes.say(f"{file.name} holds no annotations")
+            continue
+        layers = [without_collapsed(layer, context.notes) for layer in named(layers, context.notes)]
+        drawings.append(coloured(layers))
+    if not (layers := [layer for drawing in drawings for layer in drawing]):
+        return Converted(source, "passed over", "it has no layers to import")
+    _note_outside(layers, context)
+    is_changed = case.add_layers(drawings, context.notes)
+    return Converted(
+        source, "converted" if is_changed else "already there", case.name, count_shapes(layers)
+    )
+
+
+def _note_outside(layers: Sequence[Layer], context: Context) -> None:
+    try:
+        scan = context.scan()
+    except InputError:
+        return
+    for layer in layers if scan else ():
+        assert scan
+        geometries = [shape.geometry for shape in layer.shapes]
+        outside = shapely.disjoint(
+            shapely.box(0, 0, scan.width, scan.height), shapely.envelope(geometries)
+        )
+        for index in outside.nonzero()[0]:
+            context.notes.count(
+                "Kept shapes that lie outside the slide", layer, layer.shapes[index]
+            )

@@ -1,0 +1,96 @@
+"""Areas as a label image of any size, tile by tile. Time follows their edges, not their pixels."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from histoloop.core.arrays import Geometries, Labels
+from histoloop.outlines.rasterise import crossings, spread
+
+TILE_PX = 512
+
+
+class Canvas(NamedTuple):
+    width: int
+    height: int
+    origin: tuple[float, float]
+    """Its top left corner, in level-0 pixels."""
+    downsample: float
+
+    def halved(self) -> "Canvas":
+        return Canvas(-(-self.width // 2), -(-self.height // 2), self.origin, 2 * self.downsample)
+
+
+class Painter:
+    """A pixel gets the value of the last area that holds its centre."""
+
+    def __init__(self, areas: Geometries, values: Labels) -> None:
+        self._areas, self._bounds = areas, shapely.bounds(areas)
+        # Index -1, for no area at all, finds the background.
+        self._values = np.append(values, values.dtype.type(0))
+        self.is_shown = np.zeros(len(areas), bool)
+        """Which areas have given their value to a pixel so far."""
+        self.is_covered = np.zeros(len(areas), bool)
+        """Which have lost a pixel to another value."""
+
+    def tiles(self, canvas: Canvas) -> Iterator[Labels | int]:
+        """Whole tiles in row order. One that is all of one value comes as that number."""
+        first = np.ceil((self._bounds - canvas.origin * 2) / canvas.downsample - 0.5)
+        candidates = np.flatnonzero((first[:, :2] < first[:, 2:]).all(axis=1))
+        tops, bottoms = first[candidates, 1], first[candidates, 3]
+        borders = np.arange(-(-canvas.width // TILE_PX) + 1) * TILE_PX**2
+        for top in range(0, canvas.height, TILE_PX):
+            near = candidates[(tops < top + TILE_PX) & (bottoms > top)]
+            cuts, values = self._stretches(*self._runs(near, canvas, top), borders)
+            places = np.searchsorted(cuts, borders).tolist()
+            for start, stop in pairwise(places):
+                own = values[start:stop]
+                if stop - start == 1 or (own == own[0]).all():
+                    yield int(own[0])
+                else:
+                    yield np.repeat(own, np.diff(cuts[start : stop + 1])).reshape(TILE_PX, TILE_PX)
+
+    def _runs(
+        self, near: NDArray[np.intp], canvas: Canvas, top: int
+    ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
+        """Each run's area, start and end, counting through one row of tiles, tile after tile."""
+        parts, area_of = shapely.get_parts(self._areas[near], return_index=True)
+        rings, part_of = shapely.get_rings(parts, return_index=True)
+        points, ring = shapely.get_coordinates(rings, return_index=True)
+        points = (points - canvas.origin) / canvas.downsample - (0, top)
+        hits = crossings(points, ring, canvas.width, min(TILE_PX, canvas.height - top))
+        # Along each row of a valid area, crossings lead in and out by turns.
+        span = canvas.width + 1
+        keys = np.sort((area_of[part_of[hits.ring]] * TILE_PX + hits.row) * span + hits.column)
+        (line, starts), ends = np.divmod(keys[::2], span), keys[1::2] % span
+        counts = ((ends - 1) // TILE_PX - starts // TILE_PX + 1) * (ends > starts)
+        run, offset = spread(counts)
+        left = (starts[run] // TILE_PX + offset) * TILE_PX
+        area, row = np.divmod(line[run], TILE_PX)
+        base = (left + row) * TILE_PX - left
+        starts, ends = np.maximum(starts[run], left), np.minimum(ends[run], left + TILE_PX)
+        return near[area], base + starts, base + ends
+
+    def _stretches(
+        self,
+        areas: NDArray[np.intp],
+        starts: NDArray[np.intp],
+        ends: NDArray[np.intp],
+        borders: NDArray[np.intp],
+    ) -> tuple[NDArray[np.intp], Labels]:
+        """The places where the value may change, and the value after each."""
+        cuts, place = np.unique(np.concatenate([starts, ends, borders]), return_inverse=True)
+        first, last = place[: len(starts)], place[len(starts) : 2 * len(starts)]
+        run, offset = spread(last - first)
+        stretch, claimant = first[run] + offset, areas[run]
+        winner = np.full(len(cuts), -1)
+        np.maximum.at(winner, stretch, claimant)
+        values = self._values[winner]
+        has_won = values[stretch] == self._values[claimant]
+        self.is_shown[claimant[has_won]] = True
+        self.is_covered[claimant[~has_won]] = True
+        return cuts, values

@@ -1,0 +1,31 @@
+"""Where a slide lies on its glass, from what large_image says of it here or on a server."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from histoloop.core.grid import PixelSize, Scan
+
+# Image editors write 72 to 600 dots per inch (353 to 42 µm) whatever the picture shows.
+_MAX_BELIEVABLE_MPP = 40
+
+
+def pixel_size_in(metadata: Mapping[str, Any]) -> PixelSize | None:
+    x, y = metadata.get("mm_x"), metadata.get("mm_y")
+    size = PixelSize(1000 * (x or y or 0), 1000 * (y or x or 0))
+    return size if all(0.01 < side < _MAX_BELIEVABLE_MPP for side in size) else None
+
+
+def scan_in(metadata: Mapping[str, Any], internal: Mapping[str, Any] | None) -> Scan:
+    stated = (internal or {}).get("openslide") or {}
+    size = metadata["sizeX"], metadata["sizeY"]
+    x, y, *bounds = (
+        int(stated.get(f"openslide.bounds-{k}", 0)) for k in ("x", "y", "width", "height")
+    )
+    across, down = (stated.get(f"hamamatsu.{axis}OffsetFromSlideCentre") for axis in "XY")
+    return Scan(
+        *size,
+        pixel_size_in(metadata),
+        # large_image crops to the bounds unless they make no sense.
+        (x, y) if tuple(bounds) == size else (0, 0),
+        None if across is None or down is None else (float(across), float(down)),
+    )

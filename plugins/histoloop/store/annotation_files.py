@@ -1,0 +1,144 @@
+"""The files that may hold annotations: in a folder tree or a zip, here or on a server."""
+
+import os
+import shutil
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from histoloop.core.errors import InputError
+from histoloop.core.files import explaining, passing_copy, portable_name, printable_name
+from histoloop.formats.annotations import LIMIT_MIB, MASK_ENDINGS
+from histoloop.slides.companions import suffix_of
+from histoloop.store.locations import Location, is_address
+from histoloop.store.pairing import Trail, is_named_as_mask, is_text
+
+if TYPE_CHECKING:
+    from histoloop.store.girder.resources import Resource
+
+
+@dataclass(frozen=True)
+class AnnotationFile:
+    trail: Trail
+    open: Callable[[], AbstractContextManager[Path]]
+    """The file itself, or a passing copy."""
+    is_chosen: bool = False
+    """Whether it was named by itself, rather than found among others."""
+
+    @property
+    def name(self) -> str:
+        return "/".join(self.trail)
+
+
+@contextmanager
+def annotation_files(
+    location: Location, *, beside_slides: bool = False
+) -> Iterator[list[AnnotationFile]]:
+    """Images count if they are named as masks, or if nothing else is there."""
+    with ExitStack() as stack:
+        files = (
+            _on_server(str(location), beside_slides)
+            if is_address(location)
+            else _here(Path(location))
+        )
+        if len(files) == 1 and files[0].is_chosen:
+            if suffix_of(files[0].name) != ".zip":
+                yield files
+                return
+            files = _in_zip(stack.enter_context(files[0].open()), stack)
+        files = [
+            f for f in files if not any(part.startswith((".", "__MACOSX")) for part in f.trail)
+        ]
+        named = [file for file in files if is_text(file.name) or is_named_as_mask(file.trail)]
+        images = [file for file in files if suffix_of(file.name) in MASK_ENDINGS]
+        yield sorted(named if named or beside_slides else images, key=lambda file: file.trail)
+
+
+def _here(source: Path) -> list[AnnotationFile]:
+    with explaining(source, "read"):
+        source.stat()
+    if not source.is_dir():
+        return [AnnotationFile((printable_name(source),), partial(_itself, source), True)]
+
+    def refuse(error: OSError) -> None:
+        with explaining(Path(error.filename), "read"):
+            raise error
+
+    paths = [Path(top, name) for top, _, names in os.walk(source, onerror=refuse) for name in names]
+    return [
+        AnnotationFile(
+            tuple(printable_name(Path(part)) for part in path.relative_to(source).parts),
+            partial(_itself, path),
+        )
+        for path in paths
+    ]
+
+
+def _itself(path: Path) -> AbstractContextManager[Path]:
+    return nullcontext(path)
+
+
+def _in_zip(path: Path, stack: ExitStack) -> list[AnnotationFile]:
+    @contextmanager
+    def refusing_damage() -> Iterator[None]:
+        try:
+            with explaining(path, "unpack"):
+                yield
+        # A password or an unknown compression gives a RuntimeError.
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise InputError(f"Cannot unpack {path}: {error}.") from error
+
+    def unpack(entry: zipfile.ZipInfo, folder: Path) -> Path:
+        _check_size(entry.filename, entry.file_size)
+        copy = folder / portable_name(entry.filename.rpartition("/")[2])
+        with refusing_damage(), archive.open(entry) as packed, copy.open("wb") as file:
+            shutil.copyfileobj(packed, file)
+        return copy
+
+    with refusing_damage():
+        archive = stack.enter_context(zipfile.ZipFile(path))
+    return [
+        AnnotationFile(
+            tuple(entry.filename.split("/")),
+            partial(passing_copy, entry.filename, partial(unpack, entry)),
+        )
+        for entry in archive.infolist()
+        if not entry.is_dir()
+    ]
+
+
+def _on_server(address: str, beside_slides: bool) -> list[AnnotationFile]:
+    from histoloop.store.girder.resources import resource_at
+
+    source = resource_at(address)
+    if source.kind == "folder":
+        return list(_below(source, (), is_deep=True))
+    if beside_slides:
+        return list(_below(source.up_to("folder"), (), is_deep=False))
+    file = source.only_file()
+    return [AnnotationFile((file.name,), partial(_fetched, file), True)]
+
+
+def _below(folder: "Resource", trail: Trail, *, is_deep: bool) -> Iterator[AnnotationFile]:
+    for item in folder.children("item"):
+        yield AnnotationFile((*trail, item.name), partial(_fetched, item))
+    for child in folder.children("folder") if is_deep else ():
+        yield from _below(child, (*trail, child.name), is_deep=True)
+
+
+def _fetched(resource: "Resource") -> AbstractContextManager[Path]:
+    from histoloop.store.girder.transfer import download
+
+    file = resource.only_file()
+    _check_size(file.name, file.record.get("size", 0))
+    return passing_copy(resource.name, partial(download, file))
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > LIMIT_MIB << 20:
+        raise InputError(f"{name} is larger than the limit of {LIMIT_MIB} MiB.")

@@ -1,0 +1,159 @@
+"""Adding a file's layers to a slide without doubling any shape, and reading them back whole."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from histoloop.core.arrays import Geometries
+from histoloop.core.layers import Layer, Shape, has_group, name_key
+from histoloop.formats.context import Notes
+from histoloop.formats.shapes.classes import joined
+from histoloop.formats.syntax import json_text
+from histoloop.store.girder.annotations import ItemAnnotations, in_portions
+from histoloop.store.provenance import STAMP, cut_into_digests, shape_digests, stamp_in
+
+IMPORT = "histoloop_import"
+"""The attribute of an imported layer. It recalls the shapes, so that edited ones do not return."""
+
+# Formats round to 0.01 px or to a nanometre, and approximate a curve with different points.
+_SAME_PLACE_PX = 0.05
+
+
+def add_layers(
+    item: ItemAnnotations, drawings: Sequence[Sequence[Layer]], notes: Notes
+) -> list[Layer]:
+    """Store what the slide lacks of each file's layers, all or none, and return that."""
+    present = [entry.layer for entry in item.read()]
+    added: list[Layer] = []
+    for layers in drawings:
+        known = _Known([*present, *added])
+        added += [fresh for layer in layers if (fresh := known.without(layer, notes))]
+    batch, parts = uuid.uuid4().hex, list[Layer]()
+    for number, layer in enumerate(added):
+        for place, shapes in enumerate(in_portions(layer.shapes)):
+            digests = "".join(shape_digests(_with_classes(layer, shapes)))
+            mark = {
+                "format": 1,
+                "run": batch,
+                "layer": number,
+                "part": len(parts),
+                "shapes": digests,
+            }
+            part = replace(_subset(layer, shapes), overlays=() if place else layer.overlays)
+            parts.append(replace(part, attributes={**part.attributes, IMPORT: mark}))
+    if parts:
+        item.add_all(parts, IMPORT, notes)
+    return added
+
+
+def whole_layers(item: ItemAnnotations) -> list[Layer]:
+    """The slide's layers, the oldest first. One that was imported in parts is one again."""
+    parts: dict[object, list[Layer]] = defaultdict(list)
+    for entry in item.read():
+        mark = _mark(entry.layer)
+        key = (str(mark.get("run")), str(mark.get("layer")), entry.layer.name) if mark else entry.id
+        attributes = {
+            name: value for name, value in entry.layer.attributes.items() if name != IMPORT
+        }
+        parts[key].append(replace(entry.layer, attributes=attributes))
+    return [joined(own) for own in parts.values()]
+
+
+class _Known:
+    """What a slide has, and what earlier imports brought to it."""
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self._names = {name_key(layer.name) for layer in layers}
+        self._brought = {
+            d for la in layers for d in cut_into_digests(str(_mark(la).get("shapes", "")))
+        }
+        self._overlays = {_overlay_key(la, overlay) for la in layers for overlay in la.overlays}
+        self._by_class: dict[str, list[shapely.Geometry]] = defaultdict(list)
+        for layer in layers:
+            for shape in _with_classes(layer, layer.shapes):
+                self._by_class[name_key(shape.group)].append(shape.geometry)
+
+    def without(self, layer: Layer, notes: Notes) -> Layer | None:
+        """The rest of a layer, or None if it adds nothing."""
+        shapes = _with_classes(layer, layer.shapes)
+        keys = np.array([name_key(shape.group) for shape in shapes])
+        geometries = np.array([shape.geometry for shape in shapes], dtype=object)
+        is_known = np.zeros(len(shapes), bool)
+        if self._brought:
+            is_known[:] = [digest in self._brought for digest in shape_digests(shapes)]
+        for key in self._by_class.keys() & set(keys.tolist()):
+            doubtful = (keys == key) & ~is_known
+            is_known[doubtful] = _are_among(geometries[doubtful], self._by_class[key])
+        fresh = tuple(
+            s for s, known in zip(layer.shapes, is_known.tolist(), strict=True) if not known
+        )
+        overlays = tuple(o for o in layer.overlays if _overlay_key(layer, o) not in self._overlays)
+        is_new_and_empty = not layer.shapes and name_key(layer.name) not in self._names
+        if not (fresh or overlays or is_new_and_empty):
+            return None
+        if name_key(layer.name) in self._names:
+            notes.count(
+                "Added a second layer of a name that the slide had, and kept the first", layer
+            )
+        return replace(_subset(layer, fresh), overlays=overlays)
+
+
+def _are_among(ours: Geometries, others: Sequence[shapely.Geometry]) -> NDArray[np.bool_]:
+    """Whether each part of a geometry is, but for rounding, a part of one of the others."""
+    parts, owner = shapely.get_parts(ours, return_index=True)
+    theirs = shapely.get_parts(others)
+    boxes, their_boxes = shapely.bounds(parts), shapely.bounds(theirs)
+    tree = shapely.STRtree(shapely.points(their_boxes[:, :2]))
+    own, other = tree.query(shapely.points(boxes[:, :2]), "dwithin", 2 * _SAME_PLACE_PX)
+    is_near = np.abs(boxes[own] - their_boxes[other]).max(axis=1, initial=0) <= _SAME_PLACE_PX
+    first, second = parts[own[is_near]], theirs[other[is_near]]
+    is_same = shapely.equals_exact(
+        shapely.normalize(first), shapely.normalize(second), _SAME_PLACE_PX
+    )
+    unsure = ~is_same & (shapely.area(first) > 0)
+    apart = shapely.area(shapely.symmetric_difference(first[unsure], second[unsure]))
+    is_same[unsure] = apart <= _SAME_PLACE_PX * shapely.length(first[unsure])
+    is_found = np.zeros(len(parts), bool)
+    is_found[own[is_near][is_same]] = True
+    # The crumbs of an outline that crosses itself may not survive rounding.
+    is_crumb = (shapely.area(parts) > 0) & (shapely.area(parts) < 1)
+    found = np.bincount(owner, is_found, len(ours))
+    missing = np.bincount(owner, ~is_found & ~is_crumb, len(ours))
+    return np.asarray((found > 0) & (missing == 0))
+
+
+def _with_classes(layer: Layer, shapes: Sequence[Shape]) -> list[Shape]:
+    return [
+        Shape(shape.geometry, shape.group if has_group(shape) else layer.name) for shape in shapes
+    ]
+
+
+def _subset(layer: Layer, shapes: tuple[Shape, ...]) -> Layer:
+    """A run's record of its finds would make those that are not here count as deleted."""
+    if len(shapes) == len(layer.shapes) or not (stamp := stamp_in(layer.attributes)):
+        return replace(layer, shapes=shapes)
+    lighter = {key: value for key, value in stamp.items() if key != "finds"}
+    return replace(layer, shapes=shapes, attributes={**layer.attributes, STAMP: lighter})
+
+
+def _overlay_key(layer: Layer, overlay: Mapping[str, Any]) -> bytes:
+    # The server adds an id, and keeps neither the order of keys nor whole numbers apart.
+    return json_text.dump(
+        [name_key(layer.name), *(_plain(overlay[k]) for k in sorted(overlay) if k != "id")]
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(entry) for entry in value]
+    return float(value) if isinstance(value, int) else value
+
+
+def _mark(layer: Layer) -> Mapping[str, Any]:
+    return stamp_in(layer.attributes, IMPORT)

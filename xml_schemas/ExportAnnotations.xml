@@ -1,0 +1,90 @@
+<?xml version='1.0' encoding='UTF-8'?>
+<!-- Written by `python -m histoloop.slicer.specs`. Do not edit. -->
+<executable>
+  <category>Histoloop</category>
+  <title>Export annotations</title>
+  <description>Save layers as a zip of files for QuPath, ImageScope, ASAP, HALO or NDP.view, or as masks.</description>
+  <version>0.1.0</version>
+  <license>Apache-2.0</license>
+  <parameters>
+    <label>Settings</label>
+    <description>Save layers as a zip of files for QuPath, ImageScope, ASAP, HALO or NDP.view, or as masks.</description>
+    <image reference="_girder_id_">
+      <name>inputImageFile</name>
+      <label>Slide</label>
+      <description>The slide, unless a folder is chosen.</description>
+      <longflag>inputImageFile</longflag>
+      <channel>input</channel>
+    </image>
+    <directory reference="_girder_id_">
+      <name>inputFolder</name>
+      <label>Or a whole folder</label>
+      <description>Every slide in it and its subfolders.</description>
+      <longflag>inputFolder</longflag>
+      <channel>input</channel>
+    </directory>
+    <string-enumeration>
+      <name>to</name>
+      <label>Format</label>
+      <description>QuPath reads geojson, and ImageScope aperio.</description>
+      <longflag>to</longflag>
+      <default>geojson</default>
+      <element>aperio</element>
+      <element>dsa</element>
+      <element>asap</element>
+      <element>geojson</element>
+      <element>halo</element>
+      <element>ndpa</element>
+      <element>mask</element>
+    </string-enumeration>
+  </parameters>
+  <parameters advanced="true">
+    <label>Advanced</label>
+    <description>The defaults need no change.</description>
+    <string-vector>
+      <name>layers</name>
+      <label>Only these layers</label>
+      <description>Only these layers or groups, in this order, separated by commas.</description>
+      <longflag>layers</longflag>
+      <default></default>
+    </string-vector>
+    <directory reference="_girder_id_">
+      <name>output_folder_folder</name>
+      <label>Save in</label>
+      <description>The default is the subfolder Exports.</description>
+      <longflag>output_folder_folder</longflag>
+      <channel>input</channel>
+    </directory>
+    <string>
+      <name>downsample</name>
+      <label>Mask downsample</label>
+      <description>The slide's pixels per pixel of a mask.</description>
+      <longflag>downsample</longflag>
+      <default></default>
+    </string>
+    <string-enumeration>
+      <name>mask_values</name>
+      <label>Mask values</label>
+      <description>Whether a mask numbers classes, which is the default, or single objects.</description>
+      <longflag>mask_values</longflag>
+      <default>automatic</default>
+      <element>automatic</element>
+      <element>classes</element>
+      <element>instances</element>
+    </string-enumeration>
+    <string>
+      <name>girderApiUrl</name>
+      <longflag>girderApiUrl</longflag>
+      <label>Server address</label>
+      <description>Leave this empty.</description>
+      <default></default>
+    </string>
+    <string>
+      <name>girderToken</name>
+      <longflag>girderToken</longflag>
+      <label>Server token</label>
+      <description>Leave this empty.</description>
+      <default></default>
+    </string>
+  </parameters>
+</executable>

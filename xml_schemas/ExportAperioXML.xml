@@ -1,0 +1,59 @@
+<?xml version='1.0' encoding='UTF-8'?>
+<!-- Written by `python -m histoloop.slicer.specs`. Do not edit. -->
+<executable>
+  <category>Histoloop</category>
+  <title>Export ImageScope XML</title>
+  <description>Save layers as a zip of XML files for ImageScope.</description>
+  <version>0.1.0</version>
+  <license>Apache-2.0</license>
+  <parameters>
+    <label>Settings</label>
+    <description>Save layers as a zip of XML files for ImageScope.</description>
+    <image reference="_girder_id_">
+      <name>inputImageFile</name>
+      <label>Slide</label>
+      <description>The slide, unless a folder is chosen.</description>
+      <longflag>inputImageFile</longflag>
+      <channel>input</channel>
+    </image>
+    <directory reference="_girder_id_">
+      <name>inputFolder</name>
+      <label>Or a whole folder</label>
+      <description>Every slide in it and its subfolders.</description>
+      <longflag>inputFolder</longflag>
+      <channel>input</channel>
+    </directory>
+    <string-vector>
+      <name>classes</name>
+      <label>Only these layers</label>
+      <description>Only these layers or groups, in this order, separated by commas.</description>
+      <longflag>classes</longflag>
+      <default></default>
+    </string-vector>
+  </parameters>
+  <parameters advanced="true">
+    <label>Advanced</label>
+    <description>The defaults need no change.</description>
+    <directory reference="_girder_id_">
+      <name>output_folder_folder</name>
+      <label>Save in</label>
+      <description>The default is the subfolder Exports.</description>
+      <longflag>output_folder_folder</longflag>
+      <channel>input</channel>
+    </directory>
+    <string>
+      <name>girderApiUrl</name>
+      <longflag>girderApiUrl</longflag>
+      <label>Server address</label>
+      <description>Leave this empty.</description>
+      <default></default>
+    </string>
+    <string>
+      <name>girderToken</name>
+      <longflag>girderToken</longflag>
+      <label>Server token</label>
+      <description>Leave this empty.</description>
+      <default></default>
+    </string>
+  </parameters>
+</executable>

@@ -1,0 +1,100 @@
+<?xml version='1.0' encoding='UTF-8'?>
+<!-- Written by `python -m histoloop.slicer.specs`. Do not edit. -->
+<executable>
+  <category>Histoloop</category>
+  <title>Import annotations</title>
+  <description>Add outlines from ImageScope, QuPath, ASAP, HALO, NDP.view or masks to their slides.</description>
+  <version>0.1.0</version>
+  <license>Apache-2.0</license>
+  <parameters>
+    <label>Settings</label>
+    <description>Add outlines from ImageScope, QuPath, ASAP, HALO, NDP.view or masks to their slides.</description>
+    <image reference="_girder_id_">
+      <name>inputImageFile</name>
+      <label>Slide</label>
+      <description>The slide, unless a folder is chosen.</description>
+      <longflag>inputImageFile</longflag>
+      <channel>input</channel>
+    </image>
+    <directory reference="_girder_id_">
+      <name>inputFolder</name>
+      <label>Or a whole folder</label>
+      <description>Every slide in it and its subfolders.</description>
+      <longflag>inputFolder</longflag>
+      <channel>input</channel>
+    </directory>
+    <file reference="_girder_id_">
+      <name>files</name>
+      <label>File or zip</label>
+      <description>Leave this empty to use the files that lie among the slides and have their names.</description>
+      <longflag>files</longflag>
+      <channel>input</channel>
+    </file>
+  </parameters>
+  <parameters advanced="true">
+    <label>Advanced</label>
+    <description>The defaults need no change.</description>
+    <string-vector>
+      <name>layers</name>
+      <label>Only these layers</label>
+      <description>Only these layers or groups, separated by commas.</description>
+      <longflag>layers</longflag>
+      <default></default>
+    </string-vector>
+    <string-vector>
+      <name>names</name>
+      <label>Names for nameless layers</label>
+      <description>Names for nameless layers in the file's order, or for a mask's values from 1.</description>
+      <longflag>names</longflag>
+      <default></default>
+    </string-vector>
+    <string-enumeration>
+      <name>classes_from</name>
+      <label>Classes from</label>
+      <description>Make a layer of each label or colour, for files that keep the class there.</description>
+      <longflag>classes_from</longflag>
+      <default>layer</default>
+      <element>layer</element>
+      <element>label</element>
+      <element>colour</element>
+    </string-enumeration>
+    <string>
+      <name>holes_layer</name>
+      <label>Layer of holes</label>
+      <description>A layer to cut out of the others, such as ASAP's exclusion group.</description>
+      <longflag>holes_layer</longflag>
+      <default></default>
+    </string>
+    <string>
+      <name>downsample</name>
+      <label>Mask downsample</label>
+      <description>The slide's pixels per pixel of a mask. The default follows from their sizes.</description>
+      <longflag>downsample</longflag>
+      <default></default>
+    </string>
+    <string-enumeration>
+      <name>mask_values</name>
+      <label>Mask values</label>
+      <description>Whether a mask numbers classes or single objects. The default is to judge it.</description>
+      <longflag>mask_values</longflag>
+      <default>automatic</default>
+      <element>automatic</element>
+      <element>classes</element>
+      <element>instances</element>
+    </string-enumeration>
+    <string>
+      <name>girderApiUrl</name>
+      <longflag>girderApiUrl</longflag>
+      <label>Server address</label>
+      <description>Leave this empty.</description>
+      <default></default>
+    </string>
+    <string>
+      <name>girderToken</name>
+      <longflag>girderToken</longflag>
+      <label>Server token</label>
+      <description>Leave this empty.</description>
+      <default></default>
+    </string>
+  </parameters>
+</executable>
