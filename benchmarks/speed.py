@@ -1,19 +1,15 @@
-"""Time slide file to outline file, as whole processes, against TIAToolbox and Histo-Cloud's recipe.
-
-This driver imports nothing heavy, because a child's peak memory starts from its parent's.
-"""
+"""Time slide file to outline file, as whole processes, against TIAToolbox and Histo-Cloud."""
 
 import argparse
 import itertools
 import json
-import os
 import shutil
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
-from typing import NamedTuple
+
+from timing import Run, timed
 
 HERE = Path(__file__).parent
 PARTS = ("peer", "histocloud", "memory")
@@ -21,26 +17,6 @@ REPEATS = 3
 LARGE_SLIDE_MPX = 10_486
 PEER_TILES = (1024, 2048)
 PEER_WORKERS = (0, 1, 2)
-
-
-class Run(NamedTuple):
-    seconds: float
-    mib: float
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.1f} s, {self.mib:,.0f} MiB"
-
-
-def timed(*command) -> Run:
-    started = time.perf_counter()
-    with subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-    ) as process:
-        errors = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(errors.decode())
-    return Run(time.perf_counter() - started, usage.ru_maxrss / 1024)
 
 
 class Bench:

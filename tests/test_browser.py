@@ -129,6 +129,5 @@ def test_import_and_export_by_clicking(person, tmp_path):
             job = person.outcome(viewer.submit())
             assert job["status"] == SUCCESS, job["log"]
         eventually(lambda: viewer.shown_polygons() >= 5)
-        viewer.page.screenshot(path="/tmp/x/import.png")
 
     assert list(person.items(person.subfolder("Exports"))) == ["aperio-1.zip"]

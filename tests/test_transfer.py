@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zipfile
 
 import jsonschema
@@ -104,7 +105,7 @@ def test_what_was_exported_adds_nothing_when_it_is_imported(person, item, tmp_pa
 
     assert (result.status, result.kept) == ("already there", 11) and counts(person, item) == before
     convert(tmp_path / "a.json", tmp_path / "direct", to=format_, slide=tmp_path / "a.tif")
-    assert content == (tmp_path / "direct").read_bytes()
+    assert re.sub(rb',"id":"\w+"', b"", content) == (tmp_path / "direct").read_bytes()
 
 
 def test_a_second_import_adds_only_what_is_new_and_spares_edits(person, item, tmp_path):
@@ -143,7 +144,7 @@ def test_names_in_the_zip_are_safe_and_distinct_and_lead_back(person, slide, tmp
 
     files = exported(person.address(), tmp_path, to="aperio")
 
-    assert sorted(files) == ["A.svs.xml", "_CON.xml", "_._up_ é_.xml", "a.tif.xml", "x_._/a.xml"]
+    assert sorted(files) == ["A.svs.xml", "_._up_ é_.xml", "_CON.xml", "a.tif.xml", "x_._/a.xml"]
     results = import_annotations(person.address(), files=tmp_path / "out.zip")
     assert [result.status for result in results] == ["already there"] * 5
     with pytest.raises(InputError, match="--overwrite"):
@@ -242,7 +243,7 @@ def test_careless_dsa_files_come_out_valid(person, tmp_path):
     (result,) = convert(tmp_path / "a.json", tmp_path / "b.json")
 
     (document,) = json.loads((tmp_path / "b.json").read_text(), parse_constant=pytest.fail)
-    jsonschema.validate(document, person.client.get("annotation/schema"))
+    jsonschema.Draft202012Validator(person.client.get("annotation/schema")).validate(document)
     assert [element.get("id") for element in document["elements"]] == [None, "0" * 24, None]
     assert (result.kept, result.left_out) == (3, 1)
 

@@ -52,6 +52,8 @@ def elements_of(layer: Layer, notes: Notes) -> Iterator[Document]:
     ids: set[str] = set()
     for piece in pieces(layer, _ABLE, notes):
         shape, element = piece.shape, _geometry(piece)
+        if piece.kind == "arrow" and not shape.element:
+            notes.count("Kept arrows, though HistomicsUI does not draw them", layer, shape)
         if shape.element:
             _restore(element, shape.element, piece)
         else:
