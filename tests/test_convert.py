@@ -172,8 +172,8 @@ def test_aperio_output_fits_the_schema_and_states_true_sizes(tmp_path, hamamatsu
 def test_a_hole_goes_to_the_smallest_outline_around_it_in_any_order(tmp_path):
     sides = [(-100, 1), (300, 0), (-10, 1), (50, 0), (-5, 1)]
     regions = "".join(
-        f'<Region Type="Rectangle" NegativeROA="{negative}"><Vertices><V X="{side + far}" Y="{side}"/>'
-        f'<V X="{far - side}" Y="{-side}"/></Vertices></Region>'
+        f'<Region Type="Rectangle" NegativeROA="{negative}"><Vertices>'
+        f'<V X="{side + far}" Y="{side}"/><V X="{far - side}" Y="{-side}"/></Vertices></Region>'
         for (side, negative), far in zip(sides, (0, 0, 0, 0, 9000), strict=True)
     )
     text = f"<Annotations><Annotation><Regions>{regions}</Regions></Annotation></Annotations>"
@@ -206,7 +206,7 @@ def test_asap_order_splines_nested_groups_and_an_exclusion_group(tmp_path):
             ("Polygon", "inner", [corners[index] for index in (0, 2, 1, 3)]),
             ("Spline", "outer", ring),
             ("Rectangle", "negative", enumerate([(0, 0), (10, 0), (10, 10), (0, 10)])),
-            groups='<Group Name="outer" PartOfGroup="None"/><Group Name="inner" PartOfGroup="outer"/>',
+            groups='<Group Name="outer"/><Group Name="inner" PartOfGroup="outer"/>',
         )
     )
 

@@ -200,7 +200,7 @@ def test_an_import_is_whole_or_absent_and_never_doubled(
             return 502, {}, b"Bad Gateway"
         return answer
 
-    expectation = pytest.raises(ConversionFailed, match="a.tif") if is_refused else nullcontext()
+    expectation = pytest.raises(ConversionFailed, match=r"a\.tif") if is_refused else nullcontext()
     with listening(fails_on_blue) as site, expectation:
         import_annotations(f"{site}/#item/{item}", files=path)
 

@@ -192,7 +192,7 @@ def test_histo_clouds_plugins_on_a_folder_tree(person, slide, tmp_path):
     )
     assert export["status"] == SUCCESS and "Passed over b.tif" in export["log"], export["log"]
     packed = person.download(person.items(person.subfolder("Exports"))["aperio-1.zip"])
-    tree = etree.parse(zipfile.ZipFile(io.BytesIO(packed)).open("inner/a.xml"))
+    tree = etree.fromstring(zipfile.ZipFile(io.BytesIO(packed)).read("inner/a.xml"))
     APERIO_XSD.assertValid(tree)
     assert tree.xpath("//Annotation/@Name") == ["gloms", "none", "a<&>é"]
     assert tree.xpath("//@NegativeROA") == list("010")
