@@ -1,17 +1,28 @@
 """A spreadsheet with one row per slide, as people keep them."""
 
-import csv
-import io
-import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from histoloop.core.errors import InputError, quoted
-from histoloop.core.files import read_bytes
 from histoloop.core.layers import name_key
+from histoloop.formats.sheets import Sheet, read_sheets
+from histoloop.formats.slide_names import Match, SlideNames
 
-_LIMIT_MIB = 64
-_SLIDE_HEADINGS = ("slide", "file", "image", "name")
+_SLIDE_HEADING = re.compile(r"((slide|file|image|item|scan|wsi) ?)+(name|path|number|no\.?|id)?s?")
+_PLACEHOLDERS = ("na", "n/a", "#n/a", "n.a.", "nan", "null", "?")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What the user's table says about the slides. `Labels()` stands for no table."""
+
+    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each heading, the slides that have a value, in the table's order."""
+    unmatched_rows: Sequence[str] = ()
+    """Rows that name none of the slides, as `name (row 7)`."""
+    unmatched_slides: Sequence[str] = ()
 
 
 def column_key(heading: str) -> str:
@@ -21,77 +32,176 @@ def column_key(heading: str) -> str:
     )
 
 
+def is_placeholder(value: str) -> bool:
+    """Whether a cell says that it has no value. `none` and `-` may be treatments or genotypes."""
+    return name_key(value) in _PLACEHOLDERS
+
+
+def read_labels(path: Path, slides: Sequence[str]) -> Labels:
+    """Join every column to the slides, from all the sheets that name any of them."""
+    tables = _tables(path, slides)
+    columns: dict[str, dict[str, str]] = {}
+    spelling: dict[str, str] = {}
+    for table in tables:
+        for index, heading in table.label_columns(path).items():
+            first = spelling.setdefault(name_key(heading), heading)
+            _collect(path, table, index, columns.setdefault(first, {}))
+    named = {slide for table in tables for slide in table.named_slides}
+    return Labels(
+        columns,
+        unmatched_rows=[row for table in tables for row in table.unmatched_rows()],
+        unmatched_slides=[slide for slide in slides if slide not in named],
+    )
+
+
 def read_column(path: Path, heading: str, slides: Sequence[str]) -> dict[str, str]:
-    """Map the slides' file names to their values under `heading`; unlisted ones are left out.
-
-    The heading marks the header row, and the slide column is the one that names most slides.
-    """
-    for rows in _readings(path):
-        for start, header in enumerate(rows):
-            keys = [column_key(cell) for cell in header]
-            if column_key(heading) in keys and sum(map(bool, keys)) > 1:
-                if keys.count(column_key(heading)) > 1:
-                    raise InputError(f"{path} has more than one column called {heading!r}.")
-                body = [row + [""] * (len(keys) - len(row)) for row in rows[start + 1 :]]
-                return _values(path, keys, body, keys.index(column_key(heading)), slides)
-    raise InputError(f"{path} needs a column called {heading!r} and a column of slide names.")
-
-
-def _readings(path: Path) -> Iterator[list[list[str]]]:
-    """The rows of each sheet of a workbook, or of a text file under each usual separator."""
-    content = read_bytes(path, limit_mib=_LIMIT_MIB)
-    try:
-        if path.suffix.lower() == ".xlsx":
-            import openpyxl
-
-            for sheet in openpyxl.load_workbook(io.BytesIO(content), True, data_only=True):
-                yield _cells(sheet.iter_rows(values_only=True))
-        else:
-            text = content.decode("utf-8-sig")
-            for separator in ",;\t|":
-                lines = io.StringIO(text, newline="")
-                yield _cells(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    except (ValueError, KeyError, SyntaxError, csv.Error, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot read {path} ({error}). Save it as CSV UTF-8 or .xlsx.") from error
-
-
-def _cells(rows: Iterable[Iterable[object]]) -> list[list[str]]:
-    return [["" if cell is None else str(cell).strip() for cell in row] for row in rows]
-
-
-def _values(
-    path: Path, keys: list[str], rows: list[list[str]], column: int, slides: Sequence[str]
-) -> dict[str, str]:
-    known: dict[str, set[str]] = {}
-    for slide in slides:
-        for ending in _endings(slide):
-            for form in (ending, ending.removesuffix(Path(ending).suffix.casefold())):
-                known.setdefault(form, set()).add(slide)
-
-    def slides_in(cell: str) -> set[str]:
-        return next((known[ending] for ending in _endings(cell) if ending in known), set())
-
-    def fitness(index: int) -> tuple[int, bool]:
-        named = {slide for row in rows for slide in slides_in(row[index])}
-        return len(named), any(word in keys[index] for word in _SLIDE_HEADINGS)
-
-    names = max((index for index in range(len(keys)) if index != column), key=fitness)
-    if not fitness(names)[0]:
-        raise InputError(f"No column of {path} names the slides ({quoted(slides, most=3)}).")
+    """Map the slides' file names to their values under `heading`; unlisted ones are left out."""
     values: dict[str, str] = {}
-    for row in rows:
-        matches, value = slides_in(row[names]), row[column]
-        if len(matches) > 1:
-            raise InputError(f"In {path}, {row[names]!r} could be {quoted(sorted(matches))}.")
-        for slide in matches if value else ():
-            if name_key(values.setdefault(slide, value)) != name_key(value):
-                raise InputError(
-                    f"{path} lists {slide} under both {values[slide]!r} and {value!r}."
-                )
+    is_found = False
+    for table in _tables(path, slides):
+        own = [i for i, cell in enumerate(table.header) if column_key(cell) == column_key(heading)]
+        if len(own) > 1:
+            raise InputError(f"{path} has more than one column called {heading!r}.")
+        for index in own:
+            _collect(path, table, index, values)
+            is_found = True
+    if not is_found:
+        raise InputError(f"{path} needs a column called {heading!r} and a column of slide names.")
     return values
 
 
-def _endings(name: str) -> list[str]:
-    """A slide may be named with any number of its folders. The longest form comes first."""
-    parts = name_key(name).replace("\\", "/").split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+@dataclass(frozen=True)
+class _Table:
+    """A sheet, read as if one of its columns held the slides' names."""
+
+    sheet: Sheet
+    names_column: int
+    header_row: int
+    matches: dict[int, Match]
+
+    @property
+    def header(self) -> list[str]:
+        return [" ".join(cell.split()) for cell in self.sheet.rows[self.header_row]]
+
+    @property
+    def named_slides(self) -> set[str]:
+        return {slide for match in self.matches.values() for slide in match.slides}
+
+    @property
+    def fitness(self) -> tuple[bool, int, int]:
+        """The heading counts most: a column of row numbers names the slides 1, 2 and 3 too."""
+        heading = self.sheet.cell(self.header_row, self.names_column)
+        with_ending = sum(match.has_ending for match in self.matches.values())
+        return _is_slide_heading(heading), len(self.named_slides), with_ending
+
+    def label_columns(self, path: Path) -> dict[int, str]:
+        own = {i: cell for i, cell in enumerate(self.header) if cell and i != self.names_column}
+        keys = [name_key(heading) for heading in own.values()]
+        if repeated := [heading for heading in own.values() if keys.count(name_key(heading)) > 1]:
+            raise InputError(f"{path} has more than one column called {repeated[0]!r}.")
+        return own
+
+    def unmatched_rows(self) -> Iterator[str]:
+        header = self.sheet.rows[self.header_row]
+        for row, cells in self.sheet.rows.items():
+            if row > self.header_row and row not in self.matches and cells != header:
+                yield f"{self.sheet.cell(row, self.names_column) or 'no name'} (row {row})"
+
+
+def _tables(path: Path, slides: Sequence[str]) -> list[_Table]:
+    """Each sheet that names slides, or the best reading of a text file."""
+    names, sheets = SlideNames(slides), read_sheets(path)
+    readings = [list(_readings(sheet, names)) for sheet in sheets]
+    if any(sheet.separator for sheet in sheets):
+        readings = [[table for own in readings for table in own]]
+    tables = [_best(path, own) for own in readings if own]
+    if not tables:
+        raise InputError(
+            f"No column of {path} names the slides ({quoted(slides, most=3)}) under a row of "
+            "headings. It needs a row such as 'slide, group', and then a row for each slide."
+        )
+    for table in tables:
+        _check_rows(path, table)
+    return tables
+
+
+def _readings(sheet: Sheet, names: SlideNames) -> Iterator[_Table]:
+    for column in range(max(map(len, sheet.rows.values()), default=0)):
+        cells = ((row, sheet.cell(row, column)) for row in sheet.rows)
+        matches = {row: match for row, cell in cells if cell and (match := names.match(cell))}
+        header = _header_row(sheet, column, list(matches)) if matches else None
+        if header and (below := {row: match for row, match in matches.items() if row > header}):
+            yield _Table(sheet, column, header, _strictest(below))
+
+
+def _header_row(sheet: Sheet, column: int, named: list[int]) -> int | None:
+    """Above the first slide there may be titles, the headings, and rows for other slides."""
+    values = {(i, name_key(cell)) for row in named for i, cell in enumerate(sheet.rows[row])}
+
+    def likeness(row: int) -> tuple[bool, int, int]:
+        cells = enumerate(map(name_key, sheet.rows[row]))
+        words = [
+            cell
+            for i, cell in cells
+            if (i, cell) not in values
+            and re.search(r"[^\W\d]", cell)
+            and not (i == column and re.search(r"\d|\.\w", cell))
+        ]
+        return _is_slide_heading(sheet.cell(row, column)), len(words), row
+
+    # The first match may be the heading itself, if a slide is called `slide.svs`.
+    above = [row for row in sheet.rows if row <= named[0] and any(_others(sheet, row, column))]
+    is_headed, words, row = max(map(likeness, above), default=(False, 0, 0))
+    return row if is_headed or words else None
+
+
+def _others(sheet: Sheet, row: int, column: int) -> list[str]:
+    return [cell for index, cell in enumerate(sheet.rows[row]) if index != column]
+
+
+def _is_slide_heading(cell: str) -> bool:
+    return bool(_SLIDE_HEADING.fullmatch(column_key(cell)))
+
+
+def _strictest(matches: dict[int, Match]) -> dict[int, Match]:
+    """Where `007` has a row of its own, the row `7` is about another slide."""
+    plain = {match.slides[0] for match in matches.values() if not match.is_loose}
+    return {row: m for row, m in matches.items() if not (m.is_loose and plain.issuperset(m.slides))}
+
+
+def _best(path: Path, readings: list[_Table]) -> _Table:
+    best = max(readings, key=lambda table: (table.fitness, len(table.header)))
+    for other in readings:
+        is_rival = other.sheet is best.sheet and other.fitness == best.fitness
+        if is_rival and other.matches != best.matches:
+            headings = [t.sheet.cell(t.header_row, t.names_column) for t in (best, other)]
+            raise InputError(
+                f"In {path}, the slides' names could be in either of the columns "
+                f"{quoted(headings)}. Call only the right one 'slide'."
+            )
+    return best
+
+
+def _check_rows(path: Path, table: _Table) -> None:
+    sheet, width = table.sheet, len(table.header)
+    for row, match in table.matches.items():
+        if len(match.slides) > 1:
+            raise InputError(
+                f"In row {row} of {path}, {sheet.cell(row, table.names_column)!r} could be "
+                f"{quoted(sorted(match.slides))}. Write the name with its folder and ending."
+            )
+        if sheet.separator and any(sheet.rows[row][width:]):
+            raise InputError(
+                f"Row {row} of {path} has more cells than there are headings. "
+                f"Put quotes around values that contain {sheet.separator!r}."
+            )
+
+
+def _collect(path: Path, table: _Table, column: int, values: dict[str, str]) -> None:
+    for row, match in table.matches.items():
+        slide, value = match.slides[0], table.sheet.cell(row, column)
+        if value and name_key(values.setdefault(slide, value)) != name_key(value):
+            raise InputError(
+                f"{path} lists {slide} under both {values[slide]!r} and {value!r} "
+                f"({table.header[column]!r}, row {row}). Keep one of them."
+            )
