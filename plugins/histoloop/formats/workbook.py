@@ -1,0 +1,143 @@
+"""Writing .xlsx files of millions of cells, in bounded memory.
+
+openpyxl makes the workbook with empty sheets, and Arrow formats the rows a column at a time.
+Cell by cell, openpyxl and XlsxWriter both take minutes for half a million objects.
+"""
+
+import io
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import IO
+
+import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.compute as pc
+from openpyxl.utils import get_column_letter
+
+from histoloop.formats.cells import finite, is_number, printable
+
+ROWS_PER_SHEET = 1_048_575
+"""Excel's limit, less the headings."""
+
+_NAME_LENGTH, _TEXT_LENGTH = 31, 32_767
+_BATCH_ROWS = 8192
+_MOST_BYTES_PER_CELL = 100
+_TEXT = '<t xml:space="preserve">'
+
+
+@dataclass(frozen=True)
+class Page:
+    """The rows of one sheet, or of as many as they need."""
+
+    name: str
+    headings: Sequence[str]
+    row_count: int
+    tables: Iterable[pa.Table]
+
+    @property
+    def sheet_count(self) -> int:
+        return max(1, -(-self.row_count // ROWS_PER_SHEET))
+
+
+def write_workbook(file: IO[bytes], pages: Sequence[Page]) -> None:
+    empty = _empty_workbook(pages)
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name in empty.namelist():
+            if not name.startswith("xl/worksheets/"):
+                archive.writestr(name, empty.read(name))
+        names = (f"xl/worksheets/sheet{number}.xml" for number in count(1))
+        for page in pages:
+            # Older programs cannot read ZIP64, so only a sheet that may need it gets it.
+            cells = min(page.row_count, ROWS_PER_SHEET) * len(page.headings)
+            is_huge = cells * _MOST_BYTES_PER_CELL > zipfile.ZIP64_LIMIT
+            for rows, name in zip(_sheets(page), names, strict=False):
+                before, after = re.split(
+                    rb"<sheetData ?/>|<sheetData></sheetData>", empty.read(name)
+                )
+                with archive.open(name, "w", force_zip64=is_huge) as sheet:
+                    sheet.write(before + b"<sheetData>")
+                    sheet.writelines(rows)
+                    sheet.write(b"</sheetData>" + after)
+
+
+def sheet_name(wish: str, taken: Iterable[str]) -> str:
+    """The nearest name that Excel accepts. It keeps `History` for itself."""
+    used = {"history", *(name.casefold() for name in taken)}
+    safe = "".join(c if c.isprintable() and c not in "\\/?*[]:" else "_" for c in wish)
+    endings = ("" if number == 1 else f" ({number})" for number in count(1))
+    names = ((_cut(safe, _NAME_LENGTH - len(end)).strip("' ") or "layer") + end for end in endings)
+    return next(name for name in names if name.casefold() not in used)
+
+
+def _cut(text: str, length: int) -> str:
+    """Excel counts UTF-16 units."""
+    return text.encode("utf-16-le")[: 2 * length].decode("utf-16-le", "ignore")
+
+
+def _empty_workbook(pages: Sequence[Page]) -> zipfile.ZipFile:
+    book, content = openpyxl.Workbook(write_only=True), io.BytesIO()
+    for page in pages:
+        for _ in range(page.sheet_count):
+            sheet = book.create_sheet(sheet_name(page.name, book.sheetnames))
+            sheet.freeze_panes = "A2"
+            for column, heading in enumerate(page.headings, 1):
+                sheet.column_dimensions[get_column_letter(column)].width = max(
+                    14, len(heading[:60])
+                )
+    book.save(content)
+    return zipfile.ZipFile(content)
+
+
+def _sheets(page: Page) -> Iterator[Iterator[bytes]]:
+    """The XML of each sheet's rows. A sheet must be used up before the next is taken."""
+    batches = (batch for table in page.tables for batch in table.to_batches(_BATCH_ROWS))
+    left_over: list[pa.RecordBatch] = []
+
+    def rows() -> Iterator[bytes]:
+        yield _rows([pa.array([heading]) for heading in page.headings], 1, 1)
+        done = 0
+        while done < ROWS_PER_SHEET:
+            batch = left_over.pop() if left_over else next(batches, None)
+            if batch is None:
+                return
+            fitting = batch.slice(0, ROWS_PER_SHEET - done)
+            if len(fitting) < len(batch):
+                left_over.append(batch.slice(len(fitting)))
+            yield _rows(fitting.columns, done + 2, len(fitting))
+            done += len(fitting)
+
+    return (rows() for _ in range(page.sheet_count))
+
+
+def _rows(columns: Sequence[pa.Array], first: int, length: int) -> bytes:
+    numbers = pa.array(np.arange(first, first + length)).cast(pa.string())
+    cells = [
+        _joined(f'<c r="{get_column_letter(index)}', numbers, *_content(column), "</c>")
+        for index, column in enumerate(columns, 1)
+    ]
+    # A missing value makes its whole cell null, and that cell is left out.
+    rows = pc.binary_join_element_wise(
+        '<row r="', numbers, '">', *cells, "</row>", "", null_handling="replace"
+    )
+    return b"".join(rows.cast(pa.binary()).to_pylist())
+
+
+def _content(column: pa.Array) -> tuple[str, pa.Array, str]:
+    """Text is stored as text, so no program takes it for a formula."""
+    if is_number(column):
+        return '"><v>', finite(column).cast(pa.string()), "</v>"
+    text = pc.utf8_slice_codeunits(printable(column), 0, _TEXT_LENGTH)
+    for character, entity in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\r", "&#13;")):
+        text = pc.replace_substring(text, character, entity)
+    # Excel reads `_x1024_`, as in a tile's name, as one character, unless it is in two runs.
+    runs = pc.replace_substring_regex(text, "_(x[[:xdigit:]]{4})", rf"_</t></r><r>{_TEXT}\1")
+    whole, split = _joined(_TEXT, text, "</t>"), _joined(f"<r>{_TEXT}", runs, "</t></r>")
+    return '" t="inlineStr"><is>', pc.if_else(pc.equal(text, runs), whole, split), "</is>"
+
+
+def _joined(*parts: str | pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
