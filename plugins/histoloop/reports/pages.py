@@ -17,5 +17,20 @@ def render(template: str, **values: object) -> bytes:
     )
     environment.filters["score"] = lambda value: _UNDEFINED if value is None else f"{value:.3f}"
     environment.filters["percent"] = lambda value: _UNDEFINED if value is None else f"{value:.1%}"
+    environment.filters |= {"amount": _amount, "chance": _chance}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     page = environment.get_template(template)
     return page.render(drawn_colour=DRAWN, found_colour=FOUND, **values).encode(errors="replace")
+
+
+def _amount(value: float | None) -> str:
+    """Three digits, or all of a whole part that has more."""
+    if value is None:
+        return _UNDEFINED
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
+def _chance(p: float | None) -> str:
+    if p is None:
+        return _UNDEFINED
+    return "< 0.0001" if p < 0.0001 else f"{p:.3f}" if p >= 0.001 else f"{p:.4f}"

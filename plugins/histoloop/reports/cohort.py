@@ -1,0 +1,98 @@
+"""The page that takes a cohort from its measurements to a result."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+from histoloop.analysis.cohort import FALSE_DISCOVERY_RATE, Cell, Cohort, Comparison
+from histoloop.formats.table import Labels
+from histoloop.reports.pages import render
+from histoloop.reports.sample import ObjectSample, Part
+
+_CARDS, _CLOSEST, _ROWS = 6, 3, 2000
+
+
+def cohort_page(cohort: Cohort, sample: ObjectSample, labels: Labels) -> bytes:
+    tested = [one for one in cohort.comparisons if one.adjusted_p is not None]
+    findings = [one for one in tested if one.is_finding]
+    return render(
+        "cohort.html",
+        cohort=cohort,
+        design=cohort.design,
+        labels=labels,
+        tested=tested,
+        findings=findings,
+        cards=_varied(findings)[:_CARDS] or tested[:_CLOSEST],
+        rows=cohort.comparisons[:_ROWS],
+        rate=FALSE_DISCOVERY_RATE,
+        objects=sum(part.count for part in sample.parts),
+        sampled=sum(len(part.points) for part in sample.parts),
+        readable=_readable,
+        data=_chart_data(cohort, sample.parts),
+    )
+
+
+def _varied(findings: Sequence[Comparison]) -> list[Comparison]:
+    """The surest of each contrast and layer first, so that one of them does not fill the screen."""
+    seen: Counter[object] = Counter()
+
+    def turn(one: Comparison) -> int:
+        seen[kind := (one.contrast, one.measure.partition(": ")[0])] += 1
+        return seen[kind]
+
+    return sorted(findings, key=turn)
+
+
+def _readable(measure: str) -> str:
+    return measure.replace("microns^2", "µm²").replace("microns", "µm").replace("mm^2", "mm²")
+
+
+def _chart_data(cohort: Cohort, parts: Sequence[Part]) -> dict[str, object]:
+    """What the page's script draws from. Lists, since users' names make unsafe keys there."""
+    cells = list(cohort.cells)
+    slides = list(dict.fromkeys([*cohort.slides.index, *(part.slide for part in parts)]))
+    numbers = {slide: number for number, slide in enumerate(slides)}
+    places = {s: Cell(m.group, m.time) for s, m in cohort.design.members.items()}
+    layers: dict[str, list[Part]] = {}
+    for part in parts:
+        layers.setdefault(part.layer, []).append(part)
+    return {
+        "measures": [_readable(name) for name in cohort.slides.columns],
+        "cells": [_cell_data(cell, units) for cell, units in cohort.cells.items()],
+        "slides": [
+            {"name": s, "cell": cells.index(places[s]) if places.get(s) in cells else None}
+            for s in slides
+        ],
+        "layers": [_layer_data(layer, own, numbers) for layer, own in layers.items()],
+    }
+
+
+def _cell_data(cell: Cell, units: pd.DataFrame) -> dict[str, object]:
+    return {
+        "name": cell.name or "all",
+        "lines": [part for part in cell if part] or ["all"],
+        "units": list(units.index),
+        "values": [_short(values) for values in units.to_numpy().T],
+    }
+
+
+def _layer_data(layer: str, parts: Sequence[Part], slides: dict[str, int]) -> dict[str, object]:
+    known = (zip(part.measures, part.percentiles, strict=True) for part in parts)
+    measures = list(dict.fromkeys(n for own in known for n, p in own if not math.isnan(p[0])))
+    boxes, points = [], []
+    for part in parts:
+        own = {name: index for index, name in enumerate(part.measures)}
+        order = [own.get(name) for name in measures]
+        spreads = [None if i is None else _short(part.percentiles[i]) for i in order]
+        boxes.append({"slide": slides[part.slide], "count": part.count, "spreads": spreads})
+        for point in part.points:
+            values = _short(math.nan if i is None else point.values[i] for i in order)
+            points.append(vars(point) | {"slide": slides[part.slide], "values": values})
+    names = [_readable(name) for name in measures]
+    return {"name": layer, "measures": names, "boxes": boxes, "points": points}
+
+
+def _short(values: Iterable[float]) -> list[float | None]:
+    return [float(f"{value:.5g}") if math.isfinite(value) else None for value in values]
