@@ -24,7 +24,7 @@ from histoloop.formats.workbook import Page, write_workbook
 ENDINGS = (".csv", ".xlsx", ".parquet")
 
 # A spreadsheet that expects semicolons or tabs starts a cell after each of them, quoted or not.
-_FORMULA = r'(^|[;\t\r\n])([\s"]*[-=+@])'
+_FORMULA = r'(^|[;\t\r\n])([\p{Z}"]*[-=+@])'
 _NO_LAYER = "objects"
 
 

@@ -23,6 +23,7 @@ class Sheet:
     """The rows that hold anything, by the number that a spreadsheet shows."""
     separator: str = ""
     """Empty for a workbook."""
+    open_quote_row: int | None = None
 
     def cell(self, row: int, column: int) -> str:
         cells = self.rows[row]
@@ -42,8 +43,10 @@ def read_sheets(path: Path) -> list[Sheet]:
 
 
 def _separated(text: str, separator: str) -> Sheet:
-    lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    return Sheet(_filled(lines), separator)
+    # An unclosed quote swallows the rest of the file, with the empty line that is added here.
+    lines = io.StringIO(text + "\n\n", newline="")
+    rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    return Sheet(_filled(rows), separator, open_quote_row=len(rows) if rows[-1] else None)
 
 
 def _workbook(content: bytes) -> Iterator[Sheet]:

@@ -184,6 +184,8 @@ def _best(path: Path, readings: list[_Table]) -> _Table:
 
 def _check_rows(path: Path, table: _Table) -> None:
     sheet, width = table.sheet, len(table.header)
+    if sheet.open_quote_row:
+        raise InputError(f"Row {sheet.open_quote_row} of {path} opens a quote and never closes it.")
     for row, match in table.matches.items():
         if len(match.slides) > 1:
             raise InputError(
