@@ -1,6 +1,5 @@
 """A study's design and its comparisons."""
 
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -92,7 +91,7 @@ def test_a_huge_effect_has_an_interval_in_line_with_smaller_ones(t):
 
 
 def test_an_animals_slides_count_once():
-    columns = {"genotype": "KO ko KO KO wt WT wt wt", "Mouse no.": "007 7 7 8 a b c _"}
+    columns = {"genotype": "KO ko KO KO wt WT wt wt", "Mouse no.": "M007 m7 m_7 8 a b c _"}
 
     cohort = study([10, 11, 15, 20, 1, 2, 6, 99], columns)
 
@@ -101,6 +100,14 @@ def test_an_animals_slides_count_once():
     expected = stats.ttest_ind([12, 20], [1, 2, 6], equal_var=False)
     assert result.effect.p == pytest.approx(expected.pvalue)
     assert cohort.design.left_out == {"s7": "it has no value for 'Mouse no.'"}
+
+
+def test_the_fullest_and_then_the_widest_column_of_individuals_is_the_unit():
+    columns = {"donor": "x _ _ _", "case": "1 2 3 4", "patient": "a a b b", "day": "1 2 1 2"}
+
+    design = designed(columns, time="None")
+
+    assert (design.unit_column, design.time_column) == ("patient", None)
 
 
 def test_groups_and_time_points_give_the_difference_in_change():
@@ -152,6 +159,7 @@ def test_a_doubtful_design_is_never_silent(columns, counts, warning):
         ({"age group": "x y x y", "Diagnosis": "DN DN normal NA"}, {}, ["normal", "DN"]),
         ({"group": "wt ko het wt"}, {"reference": "KO"}, ["ko", "wt", "het"]),
         ({"a": "ko wt ko", "b": "x x y"}, {"group": ["A", "b"]}, ["wt, x", "ko, x", "ko, y"]),
+        ({"group": "ko ko. wild-type #REF!"}, {}, ["wild-type", "ko"]),
         ({"weight": "20 21 22", "notes": "x y x"}, {}, []),
     ],
 )

@@ -51,7 +51,8 @@ def report(slide, labels):
         objects["solidity"] = number / 10
         sample.consider(case(f"s{number}"), slide, objects, DISCS)
         area = (100 if number < 3 else 150) + number % 3 - 1
-        summaries[f"s{number}"] = {f"{MARKUP}: median area (microns^2)": area, "other": number % 3}
+        own = {"median area (microns^2)": area, "width": area**0.5, "other": number % 3}
+        summaries[f"s{number}"] = {f"{MARKUP}: {name}": value for name, value in own.items()}
     cohort = compare_groups(summaries, find_design(labels, list(summaries)))
     return cohort_page(cohort, sample, labels)
 
@@ -87,7 +88,8 @@ def test_the_page_says_what_differs_and_a_point_shows_its_object_and_link(slide,
     groups = {f"s{number}": "sham" if number < 3 else MARKUP for number in range(6)}
     page = show(report(slide, Labels({"group": groups}, [f"{MARKUP} (row 9)"], ["s6"])))
 
-    expect(page.locator(".good")).to_contain_text("1 of 2 measurements differs")
+    expect(page.locator(".good")).to_contain_text("2 of 3 measurements differ")
+    expect(page.locator(".card figcaption")).to_contain_text("Likewise: width.")
     expect(page.locator(".card p")).to_have_text(
         f"50% higher in {MARKUP} than in sham: 150 against 100."
     )
@@ -126,7 +128,7 @@ def test_the_sample_is_small_seeded_and_keeps_rare_layers_while_percentiles_use_
 
     parts = {part.layer: part for part in first.parts}
     assert [point.centre for point in parts["glomerulus"].points] == [(300, 200), None]
-    assert len(parts["nucleus"].points) == 8
+    assert len(parts["nucleus"].points) == 6
     assert parts["nucleus"].percentiles.tolist() == [[500, 2500, 5000, 7500, 9500]]
     chosen = [[point.values[0] for point in one.parts[1].points] for one in (first, second)]
     assert chosen[0] == chosen[1]

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import stats
 
 from histoloop.analysis.design import Design, is_moment
-from histoloop.analysis.effects import Effect, Values, paired, unpaired
+from histoloop.analysis.effects import Effect, paired, unpaired
 from histoloop.core.errors import quoted
 from histoloop.core.layers import name_key
 
@@ -61,11 +61,15 @@ class Comparison:
     measure: str
     contrast: Contrast
     is_paired: bool
-    counts: tuple[int, int]
-    """The units that were used on each side."""
+    units: tuple[list[str], list[str]]
+    """Those that were used on each side."""
     means: tuple[float | None, float | None]
     effect: Effect
     adjusted_p: float | None = None
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        return len(self.units[0]), len(self.units[1])
 
     @property
     def is_finding(self) -> bool:
@@ -97,14 +101,13 @@ def compare_groups(
     """
     slides = _measures(summaries)
     cells = _cells(slides, design)
-    comparisons, warnings = [], list(design.warnings)
+    comparisons: list[Comparison] = []
+    warnings = list(design.warnings)
     for contrast in _contrasts(design, cells):
         first, second = (_values(side, cells) for side in (contrast.first, contrast.second))
         is_paired, used = _units(first.index, second.index)
         warnings += _caveats(contrast, design, (first.index, second.index), used, is_paired)
-        columns = first.loc[used[0]].to_numpy().T, second.loc[used[1]].to_numpy().T
-        for measure, one, other in zip(slides.columns, *columns, strict=True):
-            comparisons.append(_compare(measure, contrast, one, other, is_paired))
+        comparisons += _compare(contrast, first.loc[used[0]], second.loc[used[1]], is_paired)
     warnings += _confounders([one for one in comparisons if one.measure in technical])
     results = _adjusted([one for one in comparisons if one.measure not in technical])
     return Cohort(design, slides, cells, results, list(dict.fromkeys(warnings)))
@@ -208,18 +211,21 @@ def _caveats(
 
 
 def _compare(
-    measure: str, contrast: Contrast, first: Values, second: Values, is_paired: bool
-) -> Comparison:
-    known = ~np.isnan(first), ~np.isnan(second)
-    if is_paired:
-        known = known[0] & known[1], known[0] & known[1]
-    first, second = first[known[0]], second[known[1]]
-    one, other = (float(values.mean()) if len(values) else None for values in (first, second))
-    if one is None and other is None:
-        effect = Effect(reason="no values")
-    else:
-        effect = (paired if is_paired else unpaired)(first, second)
-    return Comparison(measure, contrast, is_paired, (len(first), len(second)), (one, other), effect)
+    contrast: Contrast, first: pd.DataFrame, second: pd.DataFrame, is_paired: bool
+) -> Iterator[Comparison]:
+    names = first.index.to_numpy(), second.index.to_numpy()
+    for measure, one, other in zip(first, first.to_numpy().T, second.to_numpy().T, strict=True):
+        known = ~np.isnan(one), ~np.isnan(other)
+        if is_paired:
+            known = known[0] & known[1], known[0] & known[1]
+        sides = one[known[0]], other[known[1]]
+        before, after = (float(values.mean()) if len(values) else None for values in sides)
+        if np.isnan(one).all() and np.isnan(other).all():
+            effect = Effect(reason="no values")
+        else:
+            effect = (paired if is_paired else unpaired)(*sides)
+        units = names[0][known[0]].tolist(), names[1][known[1]].tolist()
+        yield Comparison(measure, contrast, is_paired, units, (before, after), effect)
 
 
 def _adjusted(comparisons: Sequence[Comparison]) -> list[Comparison]:

@@ -14,11 +14,14 @@ _GROUPS = "group condition genotype treatment diagnosis disease arm status diet 
 _UNITS = "animal mouse rat pig patient subject participant donor individual case id"
 _TIMES = "timepoint time visit week day month"
 _CONTROLS = re.compile(
-    r"\b(controls?|ctrl?|ctl|con|wt|wild ?type|sham|vehicle|veh|placebo|saline|healthy|normal"
+    r"\b(controls?|ctrl?|ctl|con|wt|wild[ _-]?type|sham|vehicle|veh|placebo|saline|healthy|normal"
     r"|untreated|naive|none|baseline|pre|before)\b|^\+/\+$|^pre-?(treatment|op)"
 )
 _MOMENTS = re.compile(r"(baseline|before|after|(pre|post)(treatment|op)?)\b")
+# Zeros in front of a number, a gap after a letter, and a full stop.
+_DECORATION = re.compile(r"(?<![\d.,])0+(?=\d)|(?<=[^\W\d])[ _]|\.$")
 _MOST_LEVELS = 12
+_NO_TIME = "none"
 
 
 @dataclass(frozen=True)
@@ -54,19 +57,24 @@ def find_design(
     time: str | None = None,
     reference: str | None = None,
 ) -> Design:
-    """Columns that are not named are found by their headings. Several group columns are crossed."""
+    """Columns that are not named are found by their headings. Several group columns are crossed.
+
+    `time="none"` pools the time points.
+    """
+    is_pooled = name_key(time or "") == _NO_TIME
     columns = {heading: _tidied(values, slides) for heading, values in labels.columns.items()}
-    groups = [
-        _named(columns, heading) for heading in ([group] if isinstance(group, str) else group)
-    ]
-    unit, time = (_named(columns, heading) if heading else None for heading in (unit, time))
+    groups = [_named(columns, heading) for heading in (group)]
+    unit, time = (
+        _named(columns, heading) if heading else None
+        for heading in (unit, None if is_pooled else time)
+    )
     if len(set(named := [*groups, *filter(None, (unit, time))])) < len(named):
         raise InputError(f"Groups, animals and times need a column each, but got {quoted(named)}.")
     free = {
         heading: values for heading, values in columns.items() if values and heading not in named
     }
     unit = unit or _take(free, _unit_rank)
-    time = time or _take(free, _time_rank)
+    time = None if is_pooled else time or _take(free, _time_rank)
     groups = groups or list(filter(None, [_take(free, _group_rank) or _only_choice(free, time)]))
 
     members, left_out = _members(columns, slides, groups, unit, time)
@@ -83,11 +91,11 @@ def is_moment(group: str) -> bool:
 
 
 def _tidied(values: Mapping[str, str], slides: Sequence[str]) -> dict[str, str]:
-    """One spelling for each value. The mouse `007` is the mouse `7`."""
+    """One spelling for each value. The mouse `M 007` is the mouse `m7`."""
     first: dict[str, str] = {}
     present = set(slides)
     return {
-        slide: first.setdefault(re.sub(r"(?<![\d.,])0+(?=\d)", "", name_key(value)), value)
+        slide: first.setdefault(_DECORATION.sub("", name_key(value)), value)
         for slide, value in values.items()
         if slide in present and not is_placeholder(value)
     }
@@ -120,15 +128,16 @@ def _take(
 def _unit_rank(heading: str, values: Mapping[str, str]) -> float | None:
     """Of `case` and `patient`, the one with fewer values holds the other."""
     word = re.sub(r"(?<=.)(id|no|nr|num|number|name|code|tag)$", "", "".join(_words(heading)))
-    if word not in _UNITS.split():
+    if word not in _UNITS.split() or (word == "id" and not _repeats(values)):
         return None
-    return len(set(values.values())) if word != "id" else float("inf")
+    # First of all, the one that is filled in for the most slides.
+    return -len(values) + len(set(values.values())) / (len(values) + 1)
 
 
 def _time_rank(heading: str, values: Mapping[str, str]) -> float | None:
     # Not `age (weeks)` or `scan time`: those are facts about a slide, and not steps of a study.
     words = [word.removesuffix("s") for word in _words(heading) if word != "study"]
-    return _place(words[:1], _TIMES) if _can_divide(values) else None
+    return _place(words[:1], _TIMES) if _can_divide(values) and _repeats(values) else None
 
 
 def _group_rank(heading: str, values: Mapping[str, str]) -> float | None:

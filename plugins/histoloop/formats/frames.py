@@ -48,7 +48,9 @@ def _has_decimal_comma(cell: str) -> bool:
 
 def _numbers(values: Mapping[str, str], has_decimal_commas: bool) -> dict[str, float]:
     """A column as numbers, or nothing if that would take a guess or lose a difference."""
-    cells = {slide: cell for slide, cell in values.items() if not is_placeholder(cell)}
+    cells = {
+        s: c.replace("\N{MINUS SIGN}", "-") for s, c in values.items() if not is_placeholder(c)
+    }
     other_mark = "." if has_decimal_commas else ","
     for cell in cells.values():
         if not _NUMBER.fullmatch(cell) or (other_mark in cell and _THOUSANDS.fullmatch(cell)):

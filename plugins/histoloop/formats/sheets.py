@@ -12,8 +12,8 @@ from histoloop.core.errors import InputError
 from histoloop.core.files import read_bytes
 
 _LIMIT_MIB = 64
-# Pasted from web pages and documents, and invisible in a spreadsheet.
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+# Left by exports or pasted from web pages, and invisible in a spreadsheet.
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\u2060\ufeff"))
 _UNREADABLE = (ValueError, KeyError, SyntaxError, OSError, csv.Error, zipfile.BadZipFile)
 
 

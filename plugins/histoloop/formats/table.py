@@ -11,7 +11,7 @@ from histoloop.formats.sheets import Sheet, read_sheets
 from histoloop.formats.slide_names import Match, SlideNames
 
 _SLIDE_HEADING = re.compile(r"((slide|file|image|item|scan|wsi) ?)+(name|path|number|no\.?|id)?s?")
-_PLACEHOLDERS = ("na", "n/a", "#n/a", "n.a.", "nan", "null", "?")
+_PLACEHOLDER = re.compile(r"#?n/?a|n\.a\.|nan|null|\?|#[a-z/0]+[!?]")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def column_key(heading: str) -> str:
 
 def is_placeholder(value: str) -> bool:
     """Whether a cell says that it has no value. `none` and `-` may be treatments or genotypes."""
-    return name_key(value) in _PLACEHOLDERS
+    return bool(_PLACEHOLDER.fullmatch(name_key(value)))
 
 
 def read_labels(path: Path, slides: Sequence[str]) -> Labels:

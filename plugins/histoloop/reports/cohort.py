@@ -1,8 +1,8 @@
 """The page that takes a cohort from its measurements to a result."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 import pandas as pd
 
@@ -12,6 +12,8 @@ from histoloop.reports.pages import render
 from histoloop.reports.sample import ObjectSample, Part
 
 _CARDS, _CLOSEST, _ROWS = 6, 3, 2000
+_ALIKE = 0.9
+"""A correlation between two measures, within the groups."""
 
 
 def cohort_page(cohort: Cohort, sample: ObjectSample, labels: Labels) -> bytes:
@@ -24,7 +26,7 @@ def cohort_page(cohort: Cohort, sample: ObjectSample, labels: Labels) -> bytes:
         labels=labels,
         tested=tested,
         findings=findings,
-        cards=_varied(findings)[:_CARDS] or tested[:_CLOSEST],
+        cards=_cards(findings, cohort) or [[one] for one in tested[:_CLOSEST]],
         rows=cohort.comparisons[:_ROWS],
         rate=FALSE_DISCOVERY_RATE,
         objects=sum(part.count for part in sample.parts),
@@ -34,15 +36,27 @@ def cohort_page(cohort: Cohort, sample: ObjectSample, labels: Labels) -> bytes:
     )
 
 
-def _varied(findings: Sequence[Comparison]) -> list[Comparison]:
-    """The surest of each contrast and layer first, so that one of them does not fill the screen."""
-    seen: Counter[object] = Counter()
+def _cards(findings: Sequence[Comparison], cohort: Cohort) -> list[list[Comparison]]:
+    """Findings that tell one story, such as area and perimeter, share a card.
 
-    def turn(one: Comparison) -> int:
-        seen[kind := (one.contrast, one.measure.partition(": ")[0])] += 1
-        return seen[kind]
-
-    return sorted(findings, key=turn)
+    Contrasts and layers take turns, so that one of them does not fill the screen.
+    """
+    if not findings:
+        return []
+    likeness = pd.concat(units - units.mean() for units in cohort.cells.values()).corr()
+    kinds: dict[object, list[list[Comparison]]] = {}
+    for one in findings:
+        is_higher = bool(one.effect.difference and one.effect.difference.value > 0)
+        cards = kinds.setdefault((one.contrast, one.measure.partition(": ")[0], is_higher), [])
+        alike = (c for c in cards[:_CARDS] if likeness.at[c[0].measure, one.measure] > _ALIKE)
+        if card := next(alike, None):
+            card.append(one)
+        else:
+            cards.append([one])
+    chosen = [card for turn in zip_longest(*kinds.values()) for card in turn if card][:_CARDS]
+    # The summaries list the most familiar measures first.
+    order = list(cohort.slides.columns)
+    return [sorted(card, key=lambda one: order.index(one.measure)) for card in chosen]
 
 
 def _readable(measure: str) -> str:

@@ -33,4 +33,4 @@ def _amount(value: float | None) -> str:
 def _chance(p: float | None) -> str:
     if p is None:
         return _UNDEFINED
-    return "< 0.0001" if p < 0.0001 else f"{p:.3f}" if p >= 0.001 else f"{p:.4f}"
+    return "<0.0001" if p < 0.0001 else f"{p:.3f}" if p >= 0.001 else f"{p:.4f}"

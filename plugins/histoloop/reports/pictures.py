@@ -36,8 +36,13 @@ def picture(
     found: Sequence[Geometry],
     caption: str,
     side_px: int,
+    is_thumbnail: bool = False,
 ) -> Picture:
-    """Show a level-0 box (left, top, right, bottom) with its longer side `side_px` pixels."""
+    """Show a level-0 box (left, top, right, bottom) with its longer side `side_px` pixels.
+
+    A thumbnail, one of very many on a page, has thin lines and takes fewer bytes.
+    """
+    line_px, quality, chroma = (1, 65, "420") if is_thumbnail else (2, 80, "444")
     left, top, right, bottom = bounds
     mpp = max((right - left) * slide.pixel_size.x, (bottom - top) * slide.pixel_size.y) / side_px
     span = np.array(slide.pixel_size.span(mpp))
@@ -51,9 +56,11 @@ def picture(
             for area in visible
             for ring in shapely.get_rings(polygons_of(area))
         ]
-        cv2.polylines(pixels, rings, True, (30, 30, 30), 3, cv2.LINE_AA, shift=4)
-        cv2.polylines(pixels, rings, True, colour, 2, cv2.LINE_AA, shift=4)
-    encoded = base64.b64encode(simplejpeg.encode_jpeg(pixels, quality=80)).decode()
+        if not is_thumbnail:
+            cv2.polylines(pixels, rings, True, (30, 30, 30), 3, cv2.LINE_AA, shift=4)
+        cv2.polylines(pixels, rings, True, colour, line_px, cv2.LINE_AA, shift=4)
+    jpeg = simplejpeg.encode_jpeg(pixels, quality=quality, colorsubsampling=chroma)
+    encoded = base64.b64encode(jpeg).decode()
     return Picture(f"data:image/jpeg;base64,{encoded}", slide.name, caption, window.width * mpp)
 
 

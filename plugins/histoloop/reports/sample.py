@@ -18,8 +18,8 @@ from histoloop.reports.pictures import picture, surroundings
 from histoloop.slides.slide import Slide
 from histoloop.store.case import Case
 
-_POINTS, _POINTS_PER_SLIDE = 2000, 200
-_SIDE_PX = 144
+_POINTS, _POINTS_PER_SLIDE = 1600, 200
+_SIDE_PX = 176
 _PERCENTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _BOX = ["left (pixels)", "top (pixels)", "right (pixels)", "bottom (pixels)"]
 _PLACES = ("file number", "x_centroid", "y_centroid", *_BOX)
@@ -105,6 +105,8 @@ def _point(case: Case, slide: Slide, shape: Geometry | None, values: Values) -> 
     if shape is None or shape.is_empty:
         return Point(values, None, None, None, None)
     left, top, right, bottom = bounds = surroundings(shape)
-    shown = picture(slide, bounds, drawn=[shape], found=[], caption="", side_px=_SIDE_PX)
+    shown = picture(
+        slide, bounds, drawn=[shape], found=[], caption="", side_px=_SIDE_PX, is_thumbnail=True
+    )
     centre = round((left + right) / 2), round((top + bottom) / 2)
     return Point(values, centre, shown.uri, shown.width_um, case.viewer_link(bounds))
