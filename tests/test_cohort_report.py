@@ -13,8 +13,10 @@ from playwright.sync_api import expect, sync_playwright
 from archive import need
 from histoloop.analysis.cohort import compare_groups
 from histoloop.analysis.design import find_design
+from histoloop.analysis.ranking import Place, RankedSlide, Ranking
 from histoloop.formats.table import Labels
 from histoloop.reports.cohort import cohort_page
+from histoloop.reports.pages import render
 from histoloop.reports.sample import ObjectSample
 from histoloop.store.places import cases_at
 from support import BLUE, RED, disc, write_slide
@@ -115,6 +117,14 @@ def test_without_groups_the_page_shows_each_slide(slide, show):
     expect(page.locator(".warning")).to_contain_text("No groups were compared")
     expect(page.locator("#boxes rect")).to_have_count(7)
     expect(page.locator("#dots circle")).to_have_count(7)
+
+
+def test_the_ranking_links_to_the_readers_server_too(show):
+    place = Place((0, 0, 9, 9), 1, case("a").viewer_link([0]))
+
+    page = show(render("ranking.html", ranking=Ranking([RankedSlide("a", "m", [place])], {})))
+
+    expect(page.locator("a")).to_have_attribute("href", f"{SITE}/histomics#?image=a&bounds=0")
 
 
 def test_the_sample_is_small_seeded_and_keeps_rare_layers_while_percentiles_use_all(slide):

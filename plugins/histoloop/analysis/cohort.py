@@ -19,6 +19,8 @@ FALSE_DISCOVERY_RATE = 0.05
 
 # With more, each is compared with the first only: every further test weakens the others.
 _MOST_FOR_ALL_PAIRS = 4
+# Welch's test errs too often when a side this small meets a much larger one.
+_FEW = 4
 # They say much the same as the medians, and would triple the tests.
 _NOT_COMPARED = (": lower quartile ", ": upper quartile ")
 
@@ -208,6 +210,12 @@ def _caveats(
     if unused := [*present[0].drop(used[0]), *present[1].drop(used[1])]:
         reason = "on one side only" if is_paired else "on both sides, unlike the others"
         yield f"{contrast.name} leaves out {quoted(dict.fromkeys(unused), most=6)}: {reason}."
+    few, many = sorted(map(len, used))
+    if 2 <= few <= _FEW and many >= 2 * few:
+        yield (
+            f"{contrast.name} sets {few} against {many}. With so few on one side, chance "
+            "findings are more common than the p values say."
+        )
 
 
 def _compare(

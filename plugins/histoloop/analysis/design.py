@@ -79,8 +79,12 @@ def find_design(
 
     members, left_out = _members(columns, slides, groups, unit, time)
     left_out |= dict.fromkeys(labels.unmatched_slides, "it has no row in the table")
-    group_names = _ordered(groups, (m.group for m in members.values()), reference)
-    times = _ordered([time] if time else [], (m.time for m in members.values()), None)
+    group_names = _ordered(
+        groups, (m.group for m in members.values()), reference if groups else None
+    )
+    times = _ordered(
+        [time] if time else [], (m.time for m in members.values()), None if groups else reference
+    )
     warnings = _warnings(free, unit, time, group_names) if group_names or times else []
     return Design(groups, unit, time, group_names, times, members, left_out, warnings)
 

@@ -6,10 +6,11 @@ Cell by cell, openpyxl and XlsxWriter both take minutes for half a million objec
 
 import io
 import re
+import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from typing import IO
 
 import numpy as np
@@ -25,7 +26,6 @@ ROWS_PER_SHEET = 1_048_575
 
 _NAME_LENGTH, _TEXT_LENGTH = 31, 32_767
 _BATCH_ROWS = 8192
-_MOST_BYTES_PER_CELL = 100
 _TEXT = '<t xml:space="preserve">'
 
 
@@ -51,17 +51,17 @@ def write_workbook(file: IO[bytes], pages: Sequence[Page]) -> None:
                 archive.writestr(name, empty.read(name))
         names = (f"xl/worksheets/sheet{number}.xml" for number in count(1))
         for page in pages:
-            # Older programs cannot read ZIP64, so only a sheet that may need it gets it.
-            cells = min(page.row_count, ROWS_PER_SHEET) * len(page.headings)
-            is_huge = cells * _MOST_BYTES_PER_CELL > zipfile.ZIP64_LIMIT
             for rows, name in zip(_sheets(page), names, strict=False):
-                before, after = re.split(
-                    rb"<sheetData ?/>|<sheetData></sheetData>", empty.read(name)
-                )
-                with archive.open(name, "w", force_zip64=is_huge) as sheet:
-                    sheet.write(before + b"<sheetData>")
-                    sheet.writelines(rows)
-                    sheet.write(b"</sheetData>" + after)
+                _add_sheet(archive, name, empty.read(name), rows)
+
+
+def _add_sheet(archive: zipfile.ZipFile, name: str, empty: bytes, rows: Iterable[bytes]) -> None:
+    before, after = re.split(rb"<sheetData ?/>|<sheetData></sheetData>", empty)
+    # Older programs cannot read ZIP64. With the size known, only a sheet that needs it gets it.
+    with tempfile.NamedTemporaryFile(prefix="histoloop-") as sheet:
+        sheet.writelines(chain([before, b"<sheetData>"], rows, [b"</sheetData>", after]))
+        sheet.flush()
+        archive.write(sheet.name, name)
 
 
 def sheet_name(wish: str, taken: Iterable[str]) -> str:
