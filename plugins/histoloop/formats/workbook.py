@@ -1,7 +1,7 @@
 """Writing .xlsx files of millions of cells, in bounded memory.
 
 openpyxl makes the workbook with empty sheets, and Arrow formats the rows a column at a time.
-Cell by cell, openpyxl and XlsxWriter both take minutes for half a million objects.
+Cell by cell, openpyxl and XlsxWriter are both several times slower.
 """
 
 import io
