@@ -1,0 +1,112 @@
+"""A slide's glass colour and thresholds, from a sample that does not depend on its outlines."""
+
+import zlib
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from histoloop.core.arrays import Floats, Mask, Pixels
+from histoloop.core.colours import Colour
+from histoloop.core.grid import Window
+from histoloop.core.threads import prefetch
+from histoloop.measuring.compartments import Calibration, nuclear_signal
+from histoloop.measuring.runs import Grid
+from histoloop.measuring.stains import Stain
+from histoloop.slides.slide import WHITE, Slide
+from histoloop.slides.tissue import TissueMap
+
+_PATCH_UM = 64.0
+_TISSUE_PATCHES = 64
+_GLASS_PATCHES = 8
+
+_DARKEST_GLASS = 200
+_MOST_TINTED_GLASS = 15
+_LEAST_GLASS_SHARE = 0.002
+
+# 87% of the glass's light.
+_CLEAR_OD = 0.06
+# Dark walls tint a narrow lumen.
+_CLEAR_PER_TISSUE_OD = 1 / 3
+_CONTRAST_PER_GAP = 0.15
+# Otsu's method splits anything, even the noise in tissue that has none of the dye.
+_LEAST_NUCLEAR_OD = 0.05
+_LEAST_CONTRAST_OD = 0.02
+_LEAST_POSITIVE_OD = 0.1
+_LEVELS_PER_OD = 100
+
+
+def calibrate(
+    slide: Slide,
+    grid: Grid,
+    tissue: TissueMap,
+    stain: Stain,
+    *,
+    positive_od: float | None,
+    threads: int,
+) -> Calibration:
+    def read(mask: Mask, most: int) -> list[Pixels]:
+        windows = _patches(tissue, mask, grid, most)
+        return list(prefetch(lambda window: slide.read(window, grid.mpp), windows, threads=threads))
+
+    patches = read(tissue.certain, _TISSUE_PATCHES)
+    glass = _glass([*patches, *read(tissue.possible & ~tissue.certain, _GLASS_PATCHES)])
+    samples = [_stained(patch, stain, glass, grid.mpp) for patch in patches]
+    signal, second, overall = np.hstack([np.empty((3, 0), np.float32), *samples])
+    nuclear, gap = _split(signal)
+    nuclear = max(nuclear, _LEAST_NUCLEAR_OD)
+    positive = positive_od or stain.positive_od
+    if positive is None:
+        positive = max(_split(second[signal <= nuclear])[0], _LEAST_POSITIVE_OD)
+    contrast = max(_CONTRAST_PER_GAP * gap, _LEAST_CONTRAST_OD)
+    depth = float(overall.mean()) if len(overall) else 0.0
+    clear = max(_CLEAR_PER_TISSUE_OD * depth, _CLEAR_OD)
+    return Calibration(stain, glass, nuclear, contrast, positive, clear)
+
+
+def _patches(tissue: TissueMap, mask: Mask, grid: Grid, most: int) -> list[Window]:
+    """Squares of a lattice that meet the mask.
+
+    They are picked by a hash of their place, so a speck more of tissue swaps one at most.
+    """
+    side = max(1, round(_PATCH_UM / grid.mpp))
+    columns, rows = (tissue.centres(mask) / grid.span // side).astype(np.int64).T
+    places = np.unique(rows << 32 | columns).tolist()
+    places.sort(key=lambda place: zlib.crc32(str(place).encode()))
+    corners = [divmod(place, 1 << 32) for place in sorted(places[:most])]
+    squares = [Window(x, y, x + 1, y + 1).scaled(side, side) for y, x in corners]
+    return [window for square in squares if not (window := square.within(grid.extent)).is_empty]
+
+
+def _glass(patches: Sequence[Pixels]) -> Colour:
+    """The upper quartile of the bright grey pixels, or white if there are next to none."""
+    sparse = [patch[::3, ::3].reshape(-1, 3) for patch in patches]
+    pixels = np.vstack([np.empty((0, 3), np.uint8), *sparse]).T.copy()
+    low, high = pixels.min(axis=0), pixels.max(axis=0)
+    clear = pixels[:, (low >= _DARKEST_GLASS) & (high - low <= _MOST_TINTED_GLASS)]
+    if clear.size <= _LEAST_GLASS_SHARE * pixels.size:
+        return WHITE, WHITE, WHITE
+    red, green, blue = map(round, np.percentile(clear, 75, axis=1))
+    return red, green, blue
+
+
+def _stained(patch: Pixels, stain: Stain, glass: Colour, mpp: float) -> Floats:
+    """Rows of nuclear signal, second dye and all density, for a quarter of the stained pixels."""
+    first, second, overall = stain.unmix(patch, glass)
+    planes = nuclear_signal(first, second, stain, mpp), second, overall
+    is_stained = overall[::2, ::2] >= _CLEAR_OD
+    return np.array([plane[::2, ::2][is_stained] for plane in planes])
+
+
+def _split(densities: Floats) -> tuple[float, float]:
+    """The point midway between the means of Otsu's two classes, and their distance.
+
+    Otsu's own threshold moves in steps, and may lie anywhere in an empty stretch between them.
+    """
+    levels = np.rint(densities * _LEVELS_PER_OD + 50).clip(0, 255).astype(np.uint8)
+    if not len(levels) or levels.min() == levels.max():
+        return 0.0, 0.0
+    threshold, _ = cv2.threshold(levels[None], 0, 1, cv2.THRESH_OTSU)
+    is_high = levels > threshold
+    low, high = float(densities[~is_high].mean()), float(densities[is_high].mean())
+    return (low + high) / 2, high - low

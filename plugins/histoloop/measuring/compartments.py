@@ -1,0 +1,109 @@
+"""Nuclei, positive stain and clear space, as masks.
+
+Every step looks only a few micrometres away, so with `margin` around it a window gives the same
+masks wherever it is cut. The sizes were chosen on the training images of MoNuSeg.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from histoloop.core.arrays import Floats, Mask, Pixels
+from histoloop.core.colours import Colour
+from histoloop.core.grid import Window
+from histoloop.measuring.stains import Stain
+
+_PINK_DISCOUNT = 0.4
+_GRAIN_UM = 0.7
+_BACKGROUND_UM = 10.0
+_THINNEST_RADIUS_UM = 1.0
+_PEAK_BLUR_UM = 1.25
+_PEAK_SPACING_UM = 2.5
+_SIGMAS = 3
+_TIE_PERIOD_PX = 16
+_PEAK_STEPS_PER_OD = 4096
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What is fixed for a whole slide. Thresholds are optical densities."""
+
+    stain: Stain
+    glass: Colour
+    nuclear: float
+    nuclear_contrast: float
+    """How far a nucleus stands out from the mean around it."""
+    positive: float
+    clear: float
+    """Less than this, as a mean over the channels, is lumen."""
+
+
+class Compartments(NamedTuple):
+    dyes: tuple[Floats, Floats]
+    nuclei: Mask
+    centres: Mask
+    """One pixel of each nucleus."""
+    positive: Mask
+    lumen: Mask
+
+
+def margin(mpp: float) -> int:
+    """How many pixels away the masks can be affected from."""
+    reaches = (_SIGMAS * _GRAIN_UM, _BACKGROUND_UM, _SIGMAS * _PEAK_BLUR_UM, _PEAK_SPACING_UM)
+    return sum(math.ceil(reach / mpp) for reach in reaches)
+
+
+def find_compartments(
+    pixels: Pixels, window: Window, mpp: float, calibration: Calibration
+) -> Compartments:
+    """The masks of a window's pixels. They are right from `margin` inwards."""
+    stain = calibration.stain
+    first, second, overall = stain.unmix(pixels, calibration.glass)
+    nuclei = centres = np.zeros(first.shape, bool)
+    if stain.shows_nuclei:
+        signal = nuclear_signal(first, second, stain, mpp)
+        nuclei, centres = _nuclei(signal, window, mpp, calibration)
+    is_clear = overall < calibration.clear
+    positive = (second > calibration.positive) & ~is_clear
+    if stain.is_pink:
+        positive &= ~nuclei
+    elif not stain.shows_nuclei:
+        # Dark red cytoplasm holds some of the blue as well.
+        positive &= second > first
+    return Compartments((first, second), nuclei, centres, positive, is_clear & ~nuclei)
+
+
+def nuclear_signal(first: Floats, second: Floats, stain: Stain, mpp: float) -> Floats:
+    signal = first - np.float32(_PINK_DISCOUNT) * second if stain.is_pink else first
+    return _blurred(signal, _GRAIN_UM / mpp)
+
+
+def _nuclei(
+    signal: Floats, window: Window, mpp: float, calibration: Calibration
+) -> tuple[Mask, Mask]:
+    """Pixels above both the slide's threshold and their surroundings, and the peaks among them."""
+    side = 2 * round(_BACKGROUND_UM / mpp) + 1
+    background = cv2.blur(signal, (side, side)) + calibration.nuclear_contrast
+    excess = np.maximum(signal - np.maximum(background, calibration.nuclear), 0, dtype=np.float32)
+    radius = round(_THINNEST_RADIUS_UM / mpp)
+    disc = np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1]) <= radius
+    mask = cv2.morphologyEx((excess > 0).view(np.uint8), cv2.MORPH_OPEN, disc.view(np.uint8)) > 0
+    return mask, mask & _peaks(_blurred(excess, _PEAK_BLUR_UM / mpp), window, mpp)
+
+
+def _peaks(heights: Floats, window: Window, mpp: float) -> Mask:
+    """Local maxima. Place on the slide breaks ties, so a flat top counts once in any window."""
+    period = _TIE_PERIOD_PX
+    ranks = np.rint(heights * _PEAK_STEPS_PER_OD)
+    ranks += (np.arange(window.top, window.bottom)[:, None] % period / period).astype(np.float32)
+    ranks += (np.arange(window.left, window.right) % period / period**2).astype(np.float32)
+    side = 2 * max(1, round(_PEAK_SPACING_UM / mpp)) + 1
+    return np.asarray(ranks == cv2.dilate(ranks, np.ones((side, side), np.uint8)))
+
+
+def _blurred(image: Floats, sigma: float) -> Floats:
+    side = 2 * math.ceil(_SIGMAS * sigma) + 1
+    return np.asarray(cv2.GaussianBlur(image, (side, side), sigma), np.float32)

@@ -1,0 +1,127 @@
+"""Areas as runs of pixels along rows. Unlike a label image, runs let objects overlap."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from histoloop.core.arrays import Geometries
+from histoloop.core.grid import Window
+from histoloop.measuring.columns import Indices, Values
+from histoloop.measuring.objects import batches, edges
+from histoloop.slides.slide import Slide
+
+_WORKING_MPP = 0.5
+_TILE_PX = 512
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The square pixels on which a slide is measured."""
+
+    mpp: float
+    span: tuple[float, float]
+    """Level-0 pixels per pixel, across and down."""
+    extent: Window
+    tile_px: int
+
+    @property
+    def stride(self) -> int:
+        """A spare place at the end of each row keeps the runs of two rows from joining."""
+        return self.extent.width + 1
+
+
+def working_grid(slide: Slide) -> Grid:
+    """The slide's own pixels, halved until they are nearest to 20x.
+
+    Scans at 20x and 40x then give the same values, and neither is blurred by interpolation.
+    """
+    native = slide.pixel_size.mean
+    mpp = native * 2 ** max(0, round(math.log2(_WORKING_MPP / native)))
+    x, y = slide.pixel_size.span(mpp)
+    # A last pixel that lies mostly beyond the slide is no part of it.
+    width, height = round(slide.extent().width / x), round(slide.extent().height / y)
+    return Grid(mpp, (x, y), Window(0, 0, max(1, width), max(1, height)), _TILE_PX)
+
+
+class Runs(NamedTuple):
+    """Stretches of a row. A place is `row * stride + column`, and a stop is exclusive."""
+
+    owner: Indices
+    start: Indices
+    stop: Indices
+
+    def where(self, chosen: NDArray[np.bool_] | Indices) -> "Runs":
+        return Runs(self.owner[chosen], self.start[chosen], self.stop[chosen])
+
+    def union(self, owner: int = 0) -> "Runs":
+        """The same pixels once each, in order, under one owner."""
+        start, stop = np.sort(self.start), np.sort(self.stop)
+        is_first = np.ones(len(start), bool)
+        is_first[1:] = start[1:] > stop[:-1]
+        return Runs(np.full(is_first.sum(), owner), start[is_first], stop[np.roll(is_first, -1)])
+
+    def pixels_in(self, union: "Runs") -> Values:
+        """How many pixels of each run lie in a union."""
+        if not len(union.start):
+            return np.zeros(len(self.start))
+        places = np.column_stack([union.start, union.stop]).ravel()
+        passed = np.repeat(np.cumsum(np.append(0, union.stop - union.start)), 2)[1:-1]
+        before, after = (np.interp(end, places, passed) for end in (self.start, self.stop))
+        return np.asarray(after - before)
+
+
+def joined(parts: Sequence[Runs]) -> Runs:
+    return Runs(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+
+
+def bands(areas: Geometries, grid: Grid) -> Iterator[Runs]:
+    """The pixels whose centres lie in each area, a row of tiles at a time. Owners index `areas`."""
+    _, tops, _, bottoms = shapely.bounds(areas).T / grid.span[1]
+    for tile in grid.extent.tiles(grid.extent.width, grid.tile_px):
+        band = tile.within(grid.extent)
+        near = np.flatnonzero((tops < band.bottom) & (bottoms > band.top))
+        if len(near):
+            yield joined([_runs(areas, near[batch], band, grid) for batch in batches(len(near))])
+
+
+def _runs(areas: Geometries, chosen: Indices, band: Window, grid: Grid) -> Runs:
+    """Sort the places where edges cross the rows' centre lines; each pair encloses a run."""
+    starts, ends, owner = edges(areas[chosen])
+    x, u = (points[:, 0] / grid.span[0] - 0.5 for points in (starts, ends))
+    y, v = (points[:, 1] / grid.span[1] - 0.5 for points in (starts, ends))
+    first, last = (np.ceil(end).clip(band.top, band.bottom).astype(np.intp) for end in (y, v))
+    edge, row = _ranges(np.minimum(first, last), np.maximum(first, last))
+    x, y, u, v = x[edge], y[edge], u[edge], v[edge]
+    column = np.ceil(x + (row - y) * (u - x) / (v - y)).clip(0, band.right).astype(np.intp)
+    places = grid.stride * grid.extent.height
+    owner, place = np.divmod(np.sort(owner[edge] * places + row * grid.stride + column), places)
+    runs = Runs(chosen[owner[::2]], place[::2], place[1::2])
+    return runs.where(runs.stop > runs.start)
+
+
+def tiles(band: Runs, grid: Grid) -> Iterator[tuple[Window, Runs]]:
+    """Cut a band into tiles: the window that a tile's runs fill, and those runs in order."""
+    size = grid.tile_px
+    row, left = np.divmod(band.start, grid.stride)
+    right = band.stop - row * grid.stride
+    run, tile = _ranges(left // size, (right - 1) // size + 1)
+    row, left = row[run], np.maximum(left[run], tile * size)
+    right = np.minimum(right[run], (tile + 1) * size)
+    cut = Runs(band.owner[run], row * grid.stride + left, row * grid.stride + right)
+    order = np.argsort(tile * grid.stride * grid.extent.height + cut.start)
+    for own in np.split(order, np.flatnonzero(np.diff(tile[order])) + 1):
+        if len(own):
+            box = left[own].min(), row[own[0]], right[own].max(), row[own[-1]] + 1
+            yield Window(*map(int, box)), cut.where(own)
+
+
+def _ranges(starts: Indices, stops: Indices) -> tuple[Indices, Indices]:
+    """Every number of every range, as the range's index and the number."""
+    counts = stops - starts
+    index = np.repeat(np.arange(len(counts)), counts)
+    return index, np.arange(len(index)) + (stops - np.cumsum(counts))[index]

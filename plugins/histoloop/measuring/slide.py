@@ -1,0 +1,100 @@
+"""Measuring all the outlines of one slide."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from histoloop.core.layers import Layer
+from histoloop.measuring import columns as names
+from histoloop.measuring.calibration import calibrate
+from histoloop.measuring.colour import Section, colour_columns
+from histoloop.measuring.columns import AREA, CENTROID, ON_SLIDE, Columns, Summary
+from histoloop.measuring.extended import extended_columns, require_histomicstk
+from histoloop.measuring.objects import Objects, gather
+from histoloop.measuring.regions import find_regions, region_summary
+from histoloop.measuring.relations import Nesting, content_columns, find_nesting, neighbour_columns
+from histoloop.measuring.runs import working_grid
+from histoloop.measuring.settings import Settings
+from histoloop.measuring.shape import shape_columns
+from histoloop.measuring.stains import STAINS
+from histoloop.measuring.summary import calibration_summary, count_shares, layer_summary
+from histoloop.measuring.surroundings import measure_surroundings
+from histoloop.slides.slide import Slide
+from histoloop.slides.tissue import map_tissue
+
+
+@dataclass(frozen=True)
+class Measured:
+    objects: pd.DataFrame
+    """One row per shape, in layer and then shape order. What cannot be computed is NaN."""
+    summary: Summary
+    """Finite numbers, and None for what cannot be computed."""
+
+
+def measure_slide(
+    slide: Slide, layers: Sequence[Layer], settings: Settings, *, threads: int
+) -> Measured:
+    """Columns and keys depend on the settings and the layers' names, never on their shapes."""
+    if settings.extended:
+        require_histomicstk()
+    objects, grid, tissue = gather(layers), working_grid(slide), map_tissue(slide, threads=threads)
+    calibration = calibrate(
+        slide,
+        grid,
+        tissue,
+        STAINS[settings.stain],
+        positive_od=settings.positive_od,
+        threads=threads,
+    )
+    section = Section(slide, grid, calibration)
+    columns, nesting = _standard_columns(section, objects, settings, threads)
+    regions = find_regions(objects, nesting, tissue.outline(), settings.reference_layer, grid)
+    around, around_summary = measure_surroundings(
+        section, objects, settings, regions[0].area_um2, threads=threads
+    )
+    columns |= around
+    if settings.extended:
+        columns |= extended_columns(section, objects.areas)
+
+    summary = calibration_summary(calibration, grid.mpp)
+    for region in regions:
+        summary |= region_summary(objects, columns, region)
+    summary |= count_shares(objects, nesting, settings.counted_together) | around_summary
+    summary |= layer_summary(objects, columns, radius_um=settings.neighbourhood_um)
+    finite = {key: _finite(value) for key, value in summary.items()}
+    return Measured(_table(objects, nesting, columns), finite)
+
+
+def _standard_columns(
+    section: Section, objects: Objects, settings: Settings, threads: int
+) -> tuple[Columns, Nesting]:
+    pixel = section.slide.pixel_size
+    columns = {name: np.full(len(objects), np.nan) for name in names.HISTO_CLOUD}
+    columns |= shape_columns(objects, pixel, section.slide.extent())
+    area, centroids = columns[AREA], np.column_stack([columns[name] for name in CENTROID])
+    nesting = find_nesting(objects, centroids, area)
+    on_slide = area * columns[ON_SLIDE] / 100
+    columns |= colour_columns(section, objects.areas, on_slide, threads=threads)
+    columns |= neighbour_columns(
+        objects, centroids * pixel, radius_um=settings.neighbourhood_um, threads=threads
+    )
+    return columns | content_columns(objects, nesting, area), nesting
+
+
+def _table(objects: Objects, nesting: Nesting, columns: Columns) -> pd.DataFrame:
+    def text(values: object) -> pd.Series:
+        return pd.Series(values, dtype="str")
+
+    # The last item serves the objects that have no parent.
+    layers = np.append(np.array(objects.names, object)[objects.layer], [None])
+    ids, parents = np.append(objects.ids, [None]), nesting.parents(len(objects))
+    identity = {names.LAYER: text(layers[:-1]), names.ELEMENT_ID: text(ids[:-1])}
+    within = {names.WITHIN_LAYER: text(layers[parents]), names.WITHIN_ID: text(ids[parents])}
+    return pd.DataFrame({**identity, **columns, **within})
+
+
+def _finite(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None

@@ -1,0 +1,90 @@
+"""The area of a layer or of the positive stain around objects, such as collagen around cells."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import shapely
+
+from histoloop.core.arrays import Geometries, Mask
+from histoloop.core.grid import PixelSize, Window
+from histoloop.core.layers import name_key
+from histoloop.measuring.colour import Section
+from histoloop.measuring.columns import Columns, Summary, Values, ratio
+from histoloop.measuring.objects import Objects
+from histoloop.measuring.runs import Grid, Runs, bands, joined
+from histoloop.measuring.settings import Settings
+from histoloop.measuring.sums import add_up
+
+# Buffering slows with every vertex, and a twentieth of a micrometre is a tenth of a pixel.
+_TOLERANCE_UM = 0.05
+
+
+def measure_surroundings(
+    section: Section, objects: Objects, settings: Settings, tissue_um2: float, *, threads: int
+) -> tuple[Columns, Summary]:
+    """Per object, what lies near but not in it. Per layer, what lies near but in none, once."""
+    target = settings.around or ("collagen" if settings.stain == "trichrome" else "")
+    if not target:
+        return {}, {}
+    layer_count = len(objects.names)
+    totals = _totals(section, objects, target, settings.around_um, threads)
+    inside, reached = np.split(totals, 2)
+    pixels, found = np.maximum(reached - inside, 0).T
+    found_um2 = found * section.grid.mpp**2
+    own = slice(len(objects))
+    columns = {
+        f"{target} around (microns^2)": np.where(pixels > 0, found_um2, np.nan)[own],
+        f"{target} share around (%)": 100 * ratio(found, pixels)[own],
+    }
+    summary: Summary = {}
+    for index in range(layer_count):
+        name, area = objects.names[index], found_um2[len(objects) + index]
+        summary[f"{name}: total {target} around (microns^2)"] = area
+        share = 100 * area / tissue_um2 if tissue_um2 else None
+        summary[f"{name}: {target} around per tissue area (%)"] = share
+    return columns, summary
+
+
+def _totals(
+    section: Section, objects: Objects, target: str, reach_um: float, threads: int
+) -> Values:
+    """All pixels and the target's pixels, for each owner that `_bands` gives."""
+
+    def positive(window: Window) -> list[Mask]:
+        return [section.read(window)[1].positive]
+
+    count = 2 * (len(objects) + len(objects.names))
+    totals = np.zeros((count, 2))
+    zones = _zones(objects.geometries, section.slide.pixel_size, reach_um)
+    all_runs = _bands(objects, zones, section.grid)
+    is_stain = name_key(target) == name_key(section.calibration.stain.dyes[1])
+    # A layer outranks the stain of the same name: someone drew it.
+    if is_stain and objects.find(target) is None:
+        add_up(totals, all_runs, positive, section.grid, threads=threads)
+    elif (layer := objects.named(target)) is None:
+        totals[:] = np.nan
+    else:
+        for runs in all_runs:
+            union = runs.where(runs.owner == len(objects) + layer)
+            np.add.at(totals[:, 0], runs.owner, runs.stop - runs.start)
+            np.add.at(totals[:, 1], runs.owner, runs.pixels_in(union))
+    return totals
+
+
+def _zones(geometries: Geometries, pixel: PixelSize, reach_um: float) -> Geometries:
+    """Each geometry with all that lies within reach of it."""
+    physical = shapely.transform(geometries, lambda xy: xy * pixel)
+    zones = shapely.buffer(shapely.simplify(physical, _TOLERANCE_UM), reach_um, quad_segs=12)
+    return np.asarray(shapely.transform(zones, lambda xy: xy / pixel), object)
+
+
+def _bands(objects: Objects, zones: Geometries, grid: Grid) -> Iterator[Runs]:
+    """Runs whose owners are the objects and each layer's union, and then the same of the zones."""
+    layer_count = len(objects.names)
+    half = len(objects) + layer_count
+    unused = np.full(layer_count, shapely.Polygon())
+    union_of = np.tile(np.append(objects.layer, np.arange(layer_count)) + len(objects), 2)
+    union_of[half:] += half
+    for runs in bands(np.concatenate([objects.areas, unused, zones]), grid):
+        union = union_of[runs.owner]
+        yield joined([runs, *(runs.where(union == each).union(each) for each in np.unique(union))])
