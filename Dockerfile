@@ -11,11 +11,12 @@ WORKDIR /opt/histoloop
 ARG TORCH_INDEX
 COPY setup.cfg docker/list_requirements.py docker/histomicstk.txt ./
 RUN python list_requirements.py setup.cfg > requirements.txt \
+    && python list_requirements.py setup.cfg stains > stains.txt \
     && if [ -n "$TORCH_INDEX" ]; then \
         pip install --no-cache-dir --index-url "$TORCH_INDEX" -c requirements.txt torch torchvision; \
     fi \
-    && pip install --no-cache-dir -r requirements.txt -r histomicstk.txt \
-    && pip install --no-cache-dir --no-deps histomicstk==1.4.0 \
+    && pip install --no-cache-dir -r requirements.txt -r stains.txt \
+    && pip install --no-cache-dir --no-deps -r histomicstk.txt \
     && python -c "import histomicstk"
 
 # plugins/histoloop/slicer/xml is a link to xml_schemas.

@@ -66,11 +66,13 @@ def test_data_and_environments_stay_out_of_the_build_context():
 def test_the_requirements_come_from_setup_cfg_and_hold_one_opencv():
     script = [sys.executable, ROOT / "docker/list_requirements.py", ROOT / "setup.cfg"]
     ours = subprocess.check_output(script, text=True).split()
-    theirs = (ROOT / "docker/histomicstk.txt").read_text().splitlines()
+    theirs = subprocess.check_output([*script, "stains"], text=True).split()
 
     # They are also used as constraints, where pip refuses extras.
     assert all(re.fullmatch(r"[\w.-]+[<>=][\d.,<>=]+", line) for line in ours)
     assert sum(line.startswith("opencv") for line in ours + theirs) == 1
+    # With its own requirements, HistomicsTK would bring GDAL.
+    assert "scikit-image" in theirs and not any("histomicstk" in line for line in ours + theirs)
 
 
 @pytest.mark.parametrize("path", ["Dockerfile", "docker/compose.yaml", "docs/docker.md"])

@@ -27,7 +27,7 @@ _LEAST_GLASS_SHARE = 0.002
 # 87% of the glass's light.
 _CLEAR_OD = 0.06
 # Dark walls tint a narrow lumen.
-_CLEAR_PER_TISSUE_OD = 1 / 3
+_CLEAR_PER_TISSUE_OD = 0.25
 _CONTRAST_PER_GAP = 0.15
 # Otsu's method splits anything, even the noise in tissue that has none of the dye.
 _LEAST_NUCLEAR_OD = 0.05

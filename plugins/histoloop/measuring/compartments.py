@@ -66,14 +66,14 @@ def find_compartments(
     if stain.shows_nuclei:
         signal = nuclear_signal(first, second, stain, mpp)
         nuclei, centres = _nuclei(signal, window, mpp, calibration)
-    is_clear = overall < calibration.clear
-    positive = (second > calibration.positive) & ~is_clear
+    positive = second > calibration.positive
     if stain.is_pink:
         positive &= ~nuclei
     elif not stain.shows_nuclei:
         # Dark red cytoplasm holds some of the blue as well.
         positive &= second > first
-    return Compartments((first, second), nuclei, centres, positive, is_clear & ~nuclei)
+    lumen = (overall < calibration.clear) & ~(nuclei | positive)
+    return Compartments((first, second), nuclei, centres, positive, lumen)
 
 
 def nuclear_signal(first: Floats, second: Floats, stain: Stain, mpp: float) -> Floats:

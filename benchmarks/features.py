@@ -1,0 +1,231 @@
+"""Measure the measuring: features.py DATA [PART ...], with DATA the folder of real slides.
+
+speed    the standard set against HistomicsTK, on one thread
+scale    time for up to 500,000 nuclei
+memory   peak memory for one huge object
+nuclei   nuclear count and area against people's outlines
+scans    real 40x images against the same at 20x
+"""
+
+import argparse
+import multiprocessing
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+import shapely
+from threadpoolctl import threadpool_limits
+
+from big_slide import BLOCK_PX, MPP, write_slide
+from histoloop.core.geometry import merged, polygons_of
+from histoloop.core.grid import Window
+from histoloop.core.layers import Layer, Shape
+from histoloop.formats.annotations import read_layers
+from histoloop.measuring.columns import NOT_MEASUREMENTS
+from histoloop.measuring.runs import working_grid
+from histoloop.measuring.settings import Settings
+from histoloop.measuring.slide import measure_slide
+from histoloop.measuring.stains import VECTORS
+from histoloop.slides.opening import open_slide
+from histoloop.slides.pyramid_writer import write_pyramid
+
+SETTINGS = Settings(stain="H&E")
+REPEATS = 3
+BLOCKS_A_SIDE = 18
+COUNTS = (31_250, 125_000, 500_000)
+
+
+def layer(name, geometries):
+    return Layer(name, tuple(Shape(each, id=f"{name} {n}") for n, each in enumerate(geometries)))
+
+
+def cases(folder: Path):
+    for path in sorted(folder.glob("*.tif")):
+        layers = read_layers(path.with_suffix(".xml"))
+        yield path, [layer(each.name, [shape.geometry for shape in each.shapes]) for each in layers]
+
+
+def outlines(layers):
+    return [shape.geometry for each in layers for shape in each.shapes]
+
+
+def ours(slide, layers):
+    return measure_slide(slide, layers, SETTINGS, threads=1)
+
+
+def theirs(slide, layers) -> float:
+    """The same columns from HistomicsTK, with our reader and scale. Gives its nuclear seconds.
+
+    It reads a small image whole and otherwise each object's box, whichever suits it. It is spared
+    the tissue map, the calibration, the relations and the summary.
+    """
+    grid, areas = working_grid(slide), outlines(layers)
+    areas = shapely.transform([area for area in areas if area.area], lambda xy: xy / grid.span)
+    groups = [areas] if max(grid.extent) <= 1024 else [[area] for area in areas]
+    nuclear = 0.0
+    for group in groups:
+        window = Window.around(*shapely.total_bounds(group)).within(grid.extent)
+        labels = np.zeros((window.height, window.width), np.int32)
+        for number, area in enumerate(group, 1):
+            rings = shapely.get_rings(polygons_of(area))
+            corners = [(shapely.get_coordinates(ring) - window[:2]).astype(int) for ring in rings]
+            cv2.fillPoly(labels, corners, number)
+        nuclear += histomicstk_features(slide.read(window, grid.mpp), labels, grid.mpp)
+    return nuclear
+
+
+def histomicstk_features(pixels, labels, mpp) -> float:
+    import histomicstk as htk
+    from skimage.measure import regionprops
+
+    matrix = np.array([VECTORS["hematoxylin"], VECTORS["eosin"], (0, 0, 0)]).T
+    stains = htk.preprocessing.color_deconvolution.color_deconvolution(pixels, matrix).Stains
+    regions, wanted = regionprops(labels), ["Intensity.Mean", "Intensity.Std"]
+    htk.features.compute_morphometry_features(labels, regions)
+    for plane in (*cv2.split(pixels), *cv2.split(stains)[:2]):
+        htk.features.compute_intensity_features(labels, plane, rprops=regions, feature_list=wanted)
+    for mask in (stains[..., 1] < 150, pixels.min(axis=2) > 210):
+        np.bincount(labels[mask])
+    started = time.perf_counter()
+    # NucleiDetection's default sizes, which are for 20x.
+    first, scale = stains[..., 0], 0.5 / mpp
+    threshold, _ = cv2.threshold(first, 0, 1, cv2.THRESH_OTSU)
+    nuclei = htk.segmentation.nuclear.detect_nuclei_kofahi(
+        first.astype(float), first < threshold, 6 * scale, 20 * scale, 80 * scale**2, 10 * scale
+    )
+    np.bincount(labels[nuclei > 0])
+    return time.perf_counter() - started
+
+
+def timed(measure, path, layers):
+    """The slide is opened anew, so that no decoded tile is left from the last run."""
+    slide = open_slide(path)
+    started = time.perf_counter()
+    result = measure(slide, layers)
+    return time.perf_counter() - started, result
+
+
+def speed(data: Path, _: Path) -> None:
+    for name in ("nuclei", "kidney"):
+        slides, rounds = list(cases(data / name / "test")), []
+        timed(ours, *slides[0]), timed(theirs, *slides[0])
+        for _ in range(REPEATS):
+            runs = [(timed(ours, *case)[0], *timed(theirs, *case)) for case in slides]
+            rounds.append(np.sum(runs, axis=0))
+        own, other, nuclear = np.median(rounds, axis=0)
+        print(
+            f"{name}, {sum(len(outlines(layers)) for _, layers in slides):,} objects: {own:.2f} s; "
+            f"HistomicsTK {other:.2f} s ({other / own:.1f}x), or without finding nuclei "
+            f"{other - nuclear:.2f} s ({(other - nuclear) / own:.1f}x)"
+        )
+
+
+def tiled_slide(data: Path, work: Path):
+    """A slide of four real images over and over, and the nuclei of one block of it."""
+    block, nuclei = np.full((BLOCK_PX, BLOCK_PX, 3), 240, np.uint8), []
+    places = Window(0, 0, BLOCK_PX, BLOCK_PX).tiles(BLOCK_PX // 2, BLOCK_PX // 2)
+    for (left, top, _, _), (path, layers) in zip(places, cases(data / "nuclei/test"), strict=False):
+        level = open_slide(path).levels[0]
+        block[top:, left:][level.extent.slices(level.extent)] = level.read(level.extent)
+        nuclei.extend(moved(outlines(layers), left, top))
+    if not (path := work / "tiled.tif").exists():
+        write_slide(path, [block], BLOCKS_A_SIDE)
+    return path, nuclei
+
+
+def moved(geometries, x, y):
+    return shapely.transform(geometries, lambda xy: np.add(xy, (x, y)))
+
+
+def scale(data: Path, work: Path) -> None:
+    path, block = tiled_slide(data, work)
+    places = list(open_slide(path).extent().tiles(BLOCK_PX, BLOCK_PX))
+    nuclei = np.concatenate([moved(block, place.left, place.top) for place in places])
+    regions = [shapely.box(*place.grown(-500)) for place in places]
+    for count in COUNTS:
+        layers = [layer("nucleus", nuclei[:count]), layer("region", regions[: count // len(block)])]
+        seconds, measured = timed(ours, path, layers)
+        rows = len(measured.objects)
+        print(f"{rows:,} objects: {seconds:.1f} s, {seconds / rows * 1e6:.0f} µs each")
+
+
+def huge_object(path: Path, share: float) -> str:
+    radius = BLOCKS_A_SIDE * BLOCK_PX * share / 2
+    cortex = shapely.Point(radius, radius).buffer(radius, quad_segs=5000)
+    seconds, _ = timed(ours, path, [layer("cortex", [cortex])])
+    # Unlike getrusage's peak, this one does not start from the parent's.
+    peak_kib = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return f"{cortex.area * MPP**2 / 1e6:.1f} mm²: {seconds:.1f} s, {peak_kib / 1024:.0f} MiB"
+
+
+def memory(data: Path, work: Path) -> None:
+    path, _ = tiled_slide(data, work)
+    for share in (0.125, 0.5, 1):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            print("One object of", pool.submit(huge_object, path, share).result())
+
+
+def nuclei(data: Path, _: Path) -> None:
+    for part in ("train", "test"):
+        found, drawn = [], []
+        for path, layers in cases(data / "nuclei" / part):
+            slide = open_slide(path)
+            row = ours(slide, [layer("image", [shapely.box(*slide.extent())])]).objects.iloc[0]
+            found.append((row["nuclei count"], row["nuclei area (microns^2)"]))
+            areas = outlines(layers)
+            drawn.append((len(areas), merged(areas).area * slide.pixel_size.area))
+        for name, own, true in zip(
+            ("count", "area"), *np.transpose([found, drawn], (0, 2, 1)), strict=True
+        ):
+            errors = own / true - 1
+            print(
+                f"{part}, nuclear {name}: in all {own.sum() / true.sum() - 1:+.0%}; per image a "
+                f"median {np.median(abs(errors)):.0%} off, from {errors.min():+.0%} to "
+                f"{errors.max():+.0%}; r = {np.corrcoef(own, true)[0, 1]:.2f}"
+            )
+
+
+def scans(data: Path, work: Path) -> None:
+    """Each image is halved and compressed again, and measured as one object and by nucleus."""
+    whole, medians = [], []
+    for path, layers in cases(data / "nuclei/test"):
+        slide = open_slide(path)
+        pixels = slide.levels[0].read(slide.extent())
+        halved = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        write_pyramid(copy := work / path.name, halved, mpp=2 * slide.pixel_size.mean)
+        fine = layer("all", [shapely.box(*slide.extent()), *outlines(layers)])
+        smaller = shapely.transform(outlines([fine]), lambda xy: xy / 2)
+        coarse = layer("all", smaller)
+        first, second = (
+            ours(each, [drawn]).objects.drop(columns=list(NOT_MEASUREMENTS))
+            for each, drawn in ((slide, fine), (open_slide(copy), coarse))
+        )
+        whole.append(abs(second.iloc[0] / first.iloc[0] - 1))
+        medians.append(abs(second[1:].median() / first[1:].median() - 1))
+    whole, medians = 100 * pd.DataFrame(whole), 100 * pd.DataFrame(medians)
+    table = {
+        "image: median": whole.median(),
+        "worst": whole.max(),
+        "median nucleus: worst": medians.max(),
+    }
+    print("20x against 40x, in percent", pd.DataFrame(table).round(1).to_string(), sep="\n")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (speed, scale, memory, nuclei, scans)}
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    options = parser.parse_args()
+    cv2.setNumThreads(1)
+    with tempfile.TemporaryDirectory() as work, threadpool_limits(1):
+        for name in options.parts:
+            parts[name](options.data, Path(work))
+
+
+if __name__ == "__main__":
+    main()
