@@ -11,6 +11,7 @@ import argparse
 import multiprocessing
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import cv2
 import numpy as np
 import pandas as pd
 import shapely
+import tifffile
 from threadpoolctl import threadpool_limits
 
 from big_slide import BLOCK_PX, MPP, write_slide
@@ -189,30 +191,38 @@ def nuclei(data: Path, _: Path) -> None:
             )
 
 
+def differences(path: Path, layers, copy: Path, write) -> pd.Series:
+    """How far an image's values move when it is halved, and those of its median nucleus."""
+    slide = open_slide(path)
+    pixels = slide.levels[0].read(slide.extent())
+    halved = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    write(copy, halved, mpp=2 * slide.pixel_size.mean)
+    areas, values = [shapely.box(*slide.extent()), *outlines(layers)], []
+    for scan, zoom in ((slide, 1), (open_slide(copy), 0.5)):
+        drawn = layer("all", shapely.transform(areas, lambda xy, zoom=zoom: xy * zoom))
+        table = ours(scan, [drawn]).objects.drop(columns=list(NOT_MEASUREMENTS))
+        values.append(pd.concat({"image": table.iloc[0], "nucleus": table[1:].median()}))
+    return 100 * abs(values[1] / values[0] - 1)
+
+
+def write_lossless(path: Path, pixels, *, mpp: float) -> None:
+    per_cm = 10_000 / mpp
+    tifffile.imwrite(
+        path, pixels, tile=(256, 256), resolution=(per_cm, per_cm), resolutionunit="CENTIMETER"
+    )
+
+
 def scans(data: Path, work: Path) -> None:
-    """Each image is halved and compressed again, and measured as one object and by nucleus."""
-    whole, medians = [], []
-    for path, layers in cases(data / "nuclei/test"):
-        slide = open_slide(path)
-        pixels = slide.levels[0].read(slide.extent())
-        halved = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        write_pyramid(copy := work / path.name, halved, mpp=2 * slide.pixel_size.mean)
-        fine = layer("all", [shapely.box(*slide.extent()), *outlines(layers)])
-        smaller = shapely.transform(outlines([fine]), lambda xy: xy / 2)
-        coarse = layer("all", smaller)
-        first, second = (
-            ours(each, [drawn]).objects.drop(columns=list(NOT_MEASUREMENTS))
-            for each, drawn in ((slide, fine), (open_slide(copy), coarse))
-        )
-        whole.append(abs(second.iloc[0] / first.iloc[0] - 1))
-        medians.append(abs(second[1:].median() / first[1:].median() - 1))
-    whole, medians = 100 * pd.DataFrame(whole), 100 * pd.DataFrame(medians)
-    table = {
-        "image: median": whole.median(),
-        "worst": whole.max(),
-        "median nucleus: worst": medians.max(),
-    }
-    print("20x against 40x, in percent", pd.DataFrame(table).round(1).to_string(), sep="\n")
+    tables = {}
+    for name, write in (("lossless", write_lossless), ("JPEG", write_pyramid)):
+        rows = [
+            differences(path, layers, work / f"{name}-{path.name}", write)
+            for path, layers in cases(data / "nuclei/test")
+        ]
+        tables[name] = pd.DataFrame(rows).agg(["median", "max"]).T
+    table = pd.concat(tables, axis=1).dropna()
+    print("20x against 40x, in percent, where any differs:")
+    print(table[table.max(axis=1) > 0.01].round(1).to_string())
 
 
 def main() -> None:
@@ -222,6 +232,8 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=list(parts))
     options = parser.parse_args()
     cv2.setNumThreads(1)
+    # HistomicsTK warns of small objects, whatever the filter, and printing would slow it.
+    warnings.showwarning = lambda *_: None
     with tempfile.TemporaryDirectory() as work, threadpool_limits(1):
         for name in options.parts:
             parts[name](options.data, Path(work))

@@ -7,12 +7,11 @@ import cv2
 import numpy as np
 
 from histoloop.core.arrays import Floats, Mask, Pixels
-from histoloop.core.colours import Colour
 from histoloop.core.grid import Window
 from histoloop.core.threads import prefetch
-from histoloop.measuring.compartments import Calibration, nuclear_signal
+from histoloop.measuring.compartments import Calibration, signals
 from histoloop.measuring.runs import Grid
-from histoloop.measuring.stains import Stain
+from histoloop.measuring.stains import Glass, Stain
 from histoloop.slides.slide import WHITE, Slide
 from histoloop.slides.tissue import TissueMap
 
@@ -20,9 +19,9 @@ _PATCH_UM = 64.0
 _TISSUE_PATCHES = 64
 _GLASS_PATCHES = 8
 
-_DARKEST_GLASS = 200
-_MOST_TINTED_GLASS = 15
-_LEAST_GLASS_SHARE = 0.002
+_GLASS_SPOT_UM = 3.0
+_DARKEST_GLASS = 215
+_MOST_TINTED_GLASS = 10
 
 # 87% of the glass's light.
 _CLEAR_OD = 0.06
@@ -33,7 +32,7 @@ _CONTRAST_PER_GAP = 0.15
 _LEAST_NUCLEAR_OD = 0.05
 _LEAST_CONTRAST_OD = 0.02
 _LEAST_POSITIVE_OD = 0.1
-_LEVELS_PER_OD = 100
+_LEVELS_PER_OD = 2000
 
 
 def calibrate(
@@ -50,7 +49,7 @@ def calibrate(
         return list(prefetch(lambda window: slide.read(window, grid.mpp), windows, threads=threads))
 
     patches = read(tissue.certain, _TISSUE_PATCHES)
-    glass = _glass([*patches, *read(tissue.possible & ~tissue.certain, _GLASS_PATCHES)])
+    glass = _glass([*patches, *read(tissue.possible & ~tissue.certain, _GLASS_PATCHES)], grid.mpp)
     samples = [_stained(patch, stain, glass, grid.mpp) for patch in patches]
     signal, second, overall = np.hstack([np.empty((3, 0), np.float32), *samples])
     nuclear, gap = _split(signal)
@@ -78,22 +77,33 @@ def _patches(tissue: TissueMap, mask: Mask, grid: Grid, most: int) -> list[Windo
     return [window for square in squares if not (window := square.within(grid.extent)).is_empty]
 
 
-def _glass(patches: Sequence[Pixels]) -> Colour:
-    """The upper quartile of the bright grey pixels, or white if there are next to none."""
-    sparse = [patch[::3, ::3].reshape(-1, 3) for patch in patches]
-    pixels = np.vstack([np.empty((0, 3), np.uint8), *sparse]).T.copy()
-    low, high = pixels.min(axis=0), pixels.max(axis=0)
-    clear = pixels[:, (low >= _DARKEST_GLASS) & (high - low <= _MOST_TINTED_GLASS)]
-    if clear.size <= _LEAST_GLASS_SHARE * pixels.size:
+def _glass(patches: Sequence[Pixels], mpp: float) -> Glass:
+    """The brightest hundredth of the sample, held near to a light grey in case that is tissue."""
+    if not patches:
         return WHITE, WHITE, WHITE
-    red, green, blue = map(round, np.percentile(clear, 75, axis=1))
-    return red, green, blue
+    side = max(1, round(_GLASS_SPOT_UM / mpp))
+    spots = np.hstack([_spots(patch, side) for patch in patches])
+    colours, is_blank = spots[:3], spots[3] >= WHITE - 2
+    low, high = colours.min(axis=0), colours.max(axis=0)
+    is_glass = ~is_blank & (low >= _DARKEST_GLASS) & (high - low <= _MOST_TINTED_GLASS)
+    # Pure white is either unscanned area beside grey glass, or the glass itself.
+    scanned = colours[:, ~is_blank] if is_glass.sum() > is_blank.sum() else colours
+    bright = np.percentile(scanned, 99, axis=1)
+    red, green, blue = bright.clip(max(bright.max() - _MOST_TINTED_GLASS, _DARKEST_GLASS))
+    return float(red), float(green), float(blue)
 
 
-def _stained(patch: Pixels, stain: Stain, glass: Colour, mpp: float) -> Floats:
+def _spots(patch: Pixels, side: int) -> Floats:
+    """Rows of each spot's red, green and blue, and of the whitest spot at or beside it."""
+    means = cv2.blur(patch.astype(np.float32), (side, side))[::side, ::side].transpose(2, 0, 1)
+    whitest = cv2.dilate(np.minimum.reduce(means.copy()), np.ones((3, 3), np.uint8))
+    return np.array([*means, whitest], np.float32).reshape(4, -1)
+
+
+def _stained(patch: Pixels, stain: Stain, glass: Glass, mpp: float) -> Floats:
     """Rows of nuclear signal, second dye and all density, for a quarter of the stained pixels."""
     first, second, overall = stain.unmix(patch, glass)
-    planes = nuclear_signal(first, second, stain, mpp), second, overall
+    planes = *signals(first, second, stain, mpp), overall
     is_stained = overall[::2, ::2] >= _CLEAR_OD
     return np.array([plane[::2, ::2][is_stained] for plane in planes])
 
@@ -101,9 +111,9 @@ def _stained(patch: Pixels, stain: Stain, glass: Colour, mpp: float) -> Floats:
 def _split(densities: Floats) -> tuple[float, float]:
     """The point midway between the means of Otsu's two classes, and their distance.
 
-    Otsu's own threshold moves in steps, and may lie anywhere in an empty stretch between them.
+    Otsu's own threshold may lie anywhere in an empty stretch between them.
     """
-    levels = np.rint(densities * _LEVELS_PER_OD + 50).clip(0, 255).astype(np.uint8)
+    levels = np.rint((densities - densities.min(initial=0)) * _LEVELS_PER_OD).astype(np.uint16)
     if not len(levels) or levels.min() == levels.max():
         return 0.0, 0.0
     threshold, _ = cv2.threshold(levels[None], 0, 1, cv2.THRESH_OTSU)

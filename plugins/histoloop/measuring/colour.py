@@ -27,7 +27,8 @@ class Section:
     calibration: Calibration
 
     def read(self, window: Window) -> tuple[Pixels, Compartments]:
-        frame = window.grown(margin(self.grid.mpp))
+        # The white beyond the slide's edge would bleed into the masks.
+        frame = window.grown(margin(self.grid.mpp)).within(self.grid.extent)
         pixels, inner = self.slide.read(frame, self.grid.mpp), window.slices(frame)
         (first, second), *masks = find_compartments(pixels, frame, self.grid.mpp, self.calibration)
         dyes = first[inner], second[inner]

@@ -12,9 +12,8 @@ import cv2
 import numpy as np
 
 from histoloop.core.arrays import Floats, Mask, Pixels
-from histoloop.core.colours import Colour
 from histoloop.core.grid import Window
-from histoloop.measuring.stains import Stain
+from histoloop.measuring.stains import Glass, Stain
 
 _PINK_DISCOUNT = 0.4
 _GRAIN_UM = 0.7
@@ -32,7 +31,7 @@ class Calibration:
     """What is fixed for a whole slide. Thresholds are optical densities."""
 
     stain: Stain
-    glass: Colour
+    glass: Glass
     nuclear: float
     nuclear_contrast: float
     """How far a nucleus stands out from the mean around it."""
@@ -62,23 +61,24 @@ def find_compartments(
     """The masks of a window's pixels. They are right from `margin` inwards."""
     stain = calibration.stain
     first, second, overall = stain.unmix(pixels, calibration.glass)
+    signal, amount = signals(first, second, stain, mpp)
     nuclei = centres = np.zeros(first.shape, bool)
     if stain.shows_nuclei:
-        signal = nuclear_signal(first, second, stain, mpp)
         nuclei, centres = _nuclei(signal, window, mpp, calibration)
-    positive = second > calibration.positive
+    positive = amount > calibration.positive
     if stain.is_pink:
         positive &= ~nuclei
     elif not stain.shows_nuclei:
         # Dark red cytoplasm holds some of the blue as well.
-        positive &= second > first
+        positive &= amount > signal
     lumen = (overall < calibration.clear) & ~(nuclei | positive)
     return Compartments((first, second), nuclei, centres, positive, lumen)
 
 
-def nuclear_signal(first: Floats, second: Floats, stain: Stain, mpp: float) -> Floats:
-    signal = first - np.float32(_PINK_DISCOUNT) * second if stain.is_pink else first
-    return _blurred(signal, _GRAIN_UM / mpp)
+def signals(first: Floats, second: Floats, stain: Stain, mpp: float) -> tuple[Floats, Floats]:
+    """What is thresholded of each dye, without the grain that scanners and JPEG differ in."""
+    first, second = (_blurred(dye, _GRAIN_UM / mpp) for dye in (first, second))
+    return first - np.float32(_PINK_DISCOUNT) * second if stain.is_pink else first, second
 
 
 def _nuclei(

@@ -69,7 +69,13 @@ def _crop(section: Section, area: Geometry) -> tuple[Mask, Pixels] | None:
     mask = Stencil([area]).draw(to_slide, box.width, box.height)
     if mask.sum() < _FEWEST_PIXELS:
         return None
-    pixels = section.slide.read(box.grown(_MARGIN_PX), grid.mpp)
+    frame = box.grown(_MARGIN_PX)
+    known = frame.within(grid.extent)
+    # The white beyond the slide would be an edge.
+    left, top, right, bottom = abs(np.subtract(frame, known))
+    pixels = np.pad(
+        section.slide.read(known, grid.mpp), ((top, bottom), (left, right), (0, 0)), "edge"
+    )
     density = section.calibration.stain.unmix(pixels, section.calibration.glass)[0]
     return np.pad(mask, _MARGIN_PX), np.rint(255 * 10**-density).astype(np.uint8)
 

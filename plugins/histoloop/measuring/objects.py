@@ -77,10 +77,13 @@ def batches(count: int) -> Iterator[slice]:
 
 
 def edges(areas: Geometries) -> tuple[Coordinates, Coordinates, Indices]:
-    """Each edge's start, end and area. A hole's edges run against those of the outline."""
-    oriented = shapely.orient_polygons(areas)
-    parts, area = shapely.get_parts(oriented, return_index=True)
+    """Each edge's start, end and area. An area's outlines turn one way, its holes the other."""
+    # Taking an area apart copies it three times, and most are one ring already.
+    is_ring = shapely.get_type_id(areas) == GeometryType.POLYGON
+    is_ring &= shapely.get_num_interior_rings(areas) == 0
+    parts, area = shapely.get_parts(shapely.orient_polygons(areas[~is_ring]), return_index=True)
     rings, part = shapely.get_rings(parts, return_index=True)
-    points, ring = shapely.get_coordinates(rings, return_index=True)
+    owner = np.append(np.flatnonzero(is_ring), np.flatnonzero(~is_ring)[area][part])
+    points, ring = shapely.get_coordinates(np.append(areas[is_ring], rings), return_index=True)
     first = np.flatnonzero(ring[:-1] == ring[1:])
-    return points.take(first, axis=0), points.take(first + 1, axis=0), area[part][ring[first]]
+    return points.take(first, axis=0), points.take(first + 1, axis=0), owner[ring[first]]

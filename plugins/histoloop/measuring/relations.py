@@ -33,16 +33,18 @@ def find_nesting(objects: Objects, centroids: Coordinates, area: Values) -> Nest
     pairs = [np.empty((2, 0), np.intp)]
     if len(np.unique(objects.layer)) < 2:
         return Nesting(*pairs[0])
-    centres, size = _centres(objects, centroids), np.nan_to_num(area)
+    centres = _centres(objects, centroids)
+    # Of one outline in two layers, the earlier layer's holds the later's.
+    rank = np.lexsort((-np.arange(len(area)), np.nan_to_num(area))).argsort()
     for index, (_, rows) in enumerate(objects.layers()):
         others = np.flatnonzero(objects.layer != index)
         outer, inner = shapely.STRtree(centres[others]).query(objects.areas[rows], "intersects")
         inner, outer = others[inner], outer + rows.start
-        found = np.array([inner, outer])[:, np.argsort(size[outer], kind="stable")]
-        found = found[:, size[found[1]] > size[found[0]]]
+        found = np.array([inner, outer])[:, np.argsort(rank[outer])]
+        found = found[:, rank[found[1]] > rank[found[0]]]
         pairs.append(found[:, np.unique(found[0], return_index=True)[1]])
     inner, outer = np.hstack(pairs)
-    order = np.lexsort((size[outer], inner))
+    order = np.lexsort((rank[outer], inner))
     return Nesting(inner[order], outer[order])
 
 

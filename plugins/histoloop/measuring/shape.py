@@ -56,6 +56,7 @@ def _edge_sums(areas: Geometries, pixel: PixelSize) -> Values:
     x, u = ((points[:, 0] - corner[:, 0]) * pixel.x for points in (starts, ends))
     y, v = ((points[:, 1] - corner[:, 1]) * pixel.y for points in (starts, ends))
     cross = x * v - u * y
+    cross *= np.sign(np.bincount(owner, cross, len(areas)))[owner]
     terms = (
         cross / 2,
         np.sqrt((u - x) ** 2 + (v - y) ** 2),

@@ -5,16 +5,17 @@ mean another amount on every slide of a cohort.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, TypeAlias
 
 import cv2
 import numpy as np
 
 from histoloop.core.arrays import Floats, Pixels
-from histoloop.core.colours import Colour
 
 StainName: TypeAlias = Literal["PAS", "H&E", "trichrome", "H-DAB"]
+Glass: TypeAlias = tuple[float, float, float]
+"""Red, green and blue where there is no tissue."""
 
 HEMATOXYLIN = "hematoxylin"
 
@@ -47,18 +48,30 @@ class Stain:
         return self.dyes[1] in ("PAS", "eosin")
 
     @cached_property
-    def _unmixing(self) -> Floats:
+    def _mixtures(self) -> list[list[float]]:
+        """Each channel's weight in the first dye, in the second, and in the mean."""
         vectors = np.array([VECTORS[dye] for dye in self.dyes])
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        return np.linalg.pinv(vectors).T.astype(np.float32)
+        return [*np.linalg.pinv(vectors).T.tolist(), [1 / 3] * 3]
 
-    def unmix(self, pixels: Pixels, glass: Colour) -> tuple[Floats, Floats, Floats]:
+    def unmix(self, pixels: Pixels, glass: Glass) -> tuple[Floats, Floats, Floats]:
         """The optical density of each dye, at least 0, and the mean over the three channels."""
-        levels = np.arange(256).clip(1)[:, None]
-        density = cv2.LUT(pixels, np.log10(glass / levels).clip(0).astype(np.float32)[None])
-        mixing = np.vstack([self._unmixing, np.full(3, 1 / 3)])
-        first, second, overall = cv2.split(cv2.max(cv2.transform(density, mixing), np.zeros(3)))
-        return np.asarray(first), np.asarray(second), np.asarray(overall)
+        red, green, blue = map(cv2.LUT, cv2.split(pixels), _densities(glass))
+
+        def mix(weights: list[float]) -> Floats:
+            mixed = cv2.addWeighted(red, weights[0], green, weights[1], 0)
+            cv2.scaleAdd(blue, weights[2], mixed, mixed)
+            return np.asarray(cv2.threshold(mixed, 0, 0, cv2.THRESH_TOZERO, mixed)[1], np.float32)
+
+        first, second, overall = map(mix, self._mixtures)
+        return first, second, overall
+
+
+@lru_cache(maxsize=8)
+def _densities(glass: Glass) -> Floats:
+    """For each channel, the optical density of each level."""
+    levels = np.arange(256).clip(1)
+    return np.asarray(np.log10(np.array(glass)[:, None] / levels).clip(0), np.float32)
 
 
 STAINS: dict[StainName, Stain] = {
