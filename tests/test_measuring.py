@@ -11,82 +11,39 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
-import shapely
 from pytest import approx
-from shapely import LineString, Point, Polygon, box
-from shapely.affinity import rotate, scale
+from shapely import Polygon, box
+from shapely.affinity import rotate
 
 from histoloop.core.errors import InputError
 from histoloop.core.geometry import ellipse
-from histoloop.core.grid import PixelSize, Window
-from histoloop.core.layers import Layer, Shape
+from histoloop.core.grid import Window
 from histoloop.measuring import columns, runs
-from histoloop.measuring.columns import AREA, NEAREST, NOT_MEASUREMENTS, PERIMETER
+from histoloop.measuring.columns import AREA, NOT_MEASUREMENTS, PERIMETER
 from histoloop.measuring.settings import Settings
-from histoloop.measuring.slide import measure_slide
-from histoloop.measuring.stains import VECTORS
 from histoloop.slides.opening import open_slide
 from histoloop.slides.pyramid_writer import write_pyramid
-from histoloop.slides.slide import Level, Slide
+from histoloop.slides.slide import Level
 from histoloop.slides.synthetic import draw_biopsy
 from support import BLUE, GLASS, PINK, RED, disc, paint
-
-NUCLEI_AREA, PAS_AREA, LUMEN_AREA = (
-    f"{name} area (microns^2)" for name in ("nuclei", "PAS+", "lumen")
+from test_measuring_support import (
+    LUMEN,
+    LUMEN_AREA,
+    MATRIX,
+    NUCLEI,
+    NUCLEI_AREA,
+    ODD,
+    PAS_AREA,
+    PLAIN,
+    TUFT,
+    dyed,
+    glomerulus,
+    measure,
+    numbers,
+    row_of,
+    scaled,
+    slide_of,
 )
-
-
-def slide_of(pixels, mpp=(0.5, 0.5)):
-    """A slide without JPEG's errors."""
-    extent = Window(0, 0, pixels.shape[1], pixels.shape[0])
-    level = Level(extent, (1, 1), lambda window: pixels[window.slices(extent)])
-    return Slide("drawn", PixelSize(*mpp), [level])
-
-
-def measure(slide, layers, threads=1, **settings):
-    drawn = [
-        Layer(name, tuple(Shape(each, id=f"{name} {n}") for n, each in enumerate(geometries)))
-        for name, geometries in layers.items()
-    ]
-    return measure_slide(slide, drawn, Settings(**settings), threads=threads)
-
-
-def row_of(slide, geometry, **settings):
-    return measure(slide, {"thing": [geometry]}, **settings).objects.iloc[0]
-
-
-def numbers(summary):
-    return {key: value for key, value in summary.items() if value is not None}
-
-
-def dyed(**amounts):
-    """The colour of these optical densities on GLASS, by Beer and Lambert."""
-    units = {dye: np.divide(vector, np.linalg.norm(vector)) for dye, vector in VECTORS.items()}
-    return np.rint(GLASS * 10 ** -sum(units[dye] * amount for dye, amount in amounts.items()))
-
-
-def scaled(geometries, x, y):
-    return [scale(each, x, y, origin=(0, 0)) for each in geometries]
-
-
-PLAIN = slide_of(paint(1024, 1024))
-TISSUE, TUFT, LUMEN, MATRIX = (
-    box(40, 40, 600, 600),
-    disc(300, 300, 200),
-    disc(300, 380, 60),
-    box(200, 180, 400, 240),
-)
-NUCLEI = [disc(x, y, 7) for x in range(170, 450, 40) for y in (270, 300)]
-
-
-def glomerulus(zoom=1):
-    cytoplasm = dyed(hematoxylin=0.08, PAS=0.12)
-    areas = [TISSUE, LUMEN, MATRIX, *NUCLEI]
-    colours = [cytoplasm, GLASS, dyed(hematoxylin=0.08, PAS=0.6)]
-    colours += [dyed(hematoxylin=0.7, PAS=0.12)] * len(NUCLEI)
-    return paint(
-        640 * zoom, 640 * zoom, zip(scaled(areas, zoom, zoom), colours, strict=True), GLASS
-    )
 
 
 @pytest.fixture(scope="module")
@@ -202,18 +159,19 @@ def test_scans_at_20x_and_40x_agree_within_two_percent(tmp_path):
     assert first == approx(second, rel=0.02, abs=1e-6)
 
 
-ODD = {
-    "point": Point(30, 30),
-    "line": LineString([(0, 0), (60, 80)]),
-    "empty": Polygon(),
-    "nothing": shapely.GeometryCollection(),
-    "speck": box(10.1, 10.1, 10.3, 10.3),
-    "over the edge": box(-50, 100, 50, 200),
-    "beyond": box(5000, 5000, 5100, 5100),
-    "vast": box(-1e9, -1e9, 1e9, 1e9),
-    "two parts": box(0, 0, 10, 10) | box(900, 900, 910, 910),
-    "mixed": shapely.GeometryCollection([box(0, 0, 20, 20), box(10, 0, 30, 20), Point(99, 99)]),
-}
+def test_a_narrow_core_gives_its_area_with_its_small_lumens():
+    core = rotate(box(100, 375, 900, 625), 17)
+    lumens = [(disc(x, 500, 16), GLASS) for x in range(300, 700, 50)]
+    slide = slide_of(paint(1024, 1024, [(core, PINK), *lumens], GLASS), (2, 2))
+
+    assert measure(slide, {}).summary["tissue area (mm^2)"] == approx(0.8, rel=0.02)
+
+
+def test_nuclei_are_unknown_where_pixels_are_too_large_to_show_them():
+    row = row_of(slide_of(glomerulus(), (8, 8)), TUFT)
+
+    assert row[["nuclei count", NUCLEI_AREA]].isna().all()
+    assert row["lumen share (%)"] == approx(9, rel=0.01)
 
 
 @pytest.mark.filterwarnings("error")
@@ -247,7 +205,7 @@ def test_every_shape_gets_its_row(around):
 @pytest.mark.parametrize("stain", ["PAS", "trichrome"])
 def test_empty_layers_and_no_layers_give_the_same_columns(slide, stain):
     full, empty, none = (
-        measure(slide, layers, stain=stain) for layers in ({"a": [TUFT]}, {"a": []}, {})
+        measure(slide, layers, stain=stain) for layers in ({"a": [ODD["speck"]]}, {"a": []}, {})
     )
 
     assert list(full.objects)[:17] == ["layer", "element id", *columns.HISTO_CLOUD]
@@ -294,134 +252,6 @@ def test_a_huge_object_takes_no_more_memory_than_a_smaller_one_and_is_read_once(
 
     assert large < 1.2 * small
     assert 1 < read / 4096**2 < 1.5
-
-
-def test_objects_are_counted_in_the_smallest_of_each_layer_that_holds_them():
-    ring = disc(800, 800, 50) - disc(800, 800, 30)
-    layers = {
-        "cortex": [box(0, 0, 600, 600)],
-        "glomerulus": [disc(200, 200, 150), disc(300, 200, 100), disc(800, 800, 20), ring],
-        "nucleus": [disc(100, 200, 5), disc(300, 200, 5), Point(310, 210), disc(550, 550, 5)],
-        "cuff": [disc(800, 800, 60) - disc(800, 800, 25)],
-    }
-
-    table = measure(PLAIN, layers).objects.set_index("element id")
-
-    assert table["within element id"].dropna().to_dict() == {
-        "glomerulus 0": "cortex 0",
-        "glomerulus 1": "cortex 0",
-        "glomerulus 3": "cuff 0",
-        "nucleus 0": "glomerulus 0",
-        "nucleus 1": "glomerulus 1",
-        "nucleus 2": "glomerulus 1",
-        "nucleus 3": "cortex 0",
-    }
-    assert table.loc["nucleus 3", "within layer"] == "cortex"
-    assert table["count of nucleus inside"].dropna().tolist() == [4, 1, 2, 0, 0, 0]
-    assert table["count of cortex inside"].sum() == 0
-
-
-def test_neighbours_match_all_pairs():
-    places = np.random.default_rng(0).uniform(0, 1000, (200, 2))
-    slide = slide_of(paint(64, 64), (0.25, 0.5))
-
-    measured = measure(slide, {"cell": shapely.points(places), "lone": [Point(5, 5)]})
-
-    distances = np.linalg.norm((places[:, None] - places) * (0.25, 0.5), axis=2)
-    np.fill_diagonal(distances, np.inf)
-    nearest, counts = distances.min(axis=1), (distances <= 100).sum(axis=1)
-    near = "count of neighbours within 100 microns"
-    assert measured.objects[NEAREST].tolist() == approx([*nearest, np.nan], nan_ok=True)
-    assert measured.objects[near].tolist() == [*counts, 0]
-    wanted = {
-        f"cell: mean {NEAREST}": nearest.mean(),
-        "cell: variance of nearest neighbour distance (microns^2)": nearest.var(ddof=1),
-        f"cell: mean {near}": counts.mean(),
-        f"cell: variance of {near}": counts.var(ddof=1),
-        f"cell: upper quartile {NEAREST}": np.percentile(nearest, 75),
-        f"lone: mean {NEAREST}": None,
-    }
-    assert {key: measured.summary[key] for key in wanted} == approx(wanted)
-
-
-def test_shares_and_densities_count_overlaps_once_and_keep_to_their_region():
-    layers = {
-        "Cortex": [box(0, 0, 400, 1000), box(200, 0, 500, 1000)],
-        "IFTA": [box(0, 0, 200, 200), box(100, 0, 300, 200), box(450, 800, 650, 1000)],
-    }
-
-    summary = measure(PLAIN, layers).summary
-
-    wanted = {
-        "tissue area (mm^2)": 0.512**2,
-        "Cortex layer area (mm^2)": 0.125,
-        "IFTA: count": 3,
-        "IFTA: total area (microns^2)": 30_000,
-        "IFTA: share of tissue area (%)": 100 * 25_000 / 512**2,
-        "IFTA: share of Cortex layer area (%)": 14,
-        "IFTA: density in tissue (per mm^2)": 3 / 0.512**2,
-        "IFTA: density in Cortex layer (per mm^2)": 2 / 0.125,
-        "IFTA: perimeter per tissue area (microns per mm^2)": 1200 / 0.512**2,
-    }
-    assert {key: summary[key] for key in wanted} == approx(wanted)
-
-
-@pytest.mark.parametrize("twice", [False, True], ids=["outlined once", "in both layers"])
-def test_percent_sclerotic_is_a_share_of_all_glomeruli(twice):
-    scar, open_ones = disc(900, 900, 40), [disc(x, 100, 50) for x in (100, 300, 500)]
-    layers = {
-        "non_sclerotic glomeruli": open_ones + [scar] * twice,
-        "Sclerotic": [scar],
-        "glomerular tuft": [disc(100, 100, 30)],
-        "arteriosclerosis": [disc(500, 500, 30)],
-    }
-
-    summary = measure(PLAIN, layers).summary
-
-    assert summary["Sclerotic: share of non_sclerotic glomeruli + Sclerotic count (%)"] == 25
-
-
-def test_other_layers_can_be_counted_together():
-    layers = {"b": NUCLEI[:1], "a": NUCLEI[1:5], "c": NUCLEI[5:]}
-
-    summary = measure(PLAIN, layers, counted_together=("b", "a")).summary
-
-    assert summary["b: share of a + b count (%)"] == 20
-
-
-@pytest.mark.parametrize("target", ["collagen", "fibrosis"])
-def test_the_area_around_cells_matches_an_overlay(target):
-    fibres = rotate(box(200, 50, 330, 600), 10)
-    cells = [disc(200, 300, 30), disc(230, 350, 20), disc(500, 300, 20), Point(270, 150)]
-    painted = [(TISSUE, dyed(fuchsin=0.4)), (fibres, dyed(collagen=0.4))]
-    slide, layers = slide_of(paint(640, 640, painted, GLASS)), {"cell": cells, "fibrosis": [fibres]}
-
-    measured = measure(slide, layers, stain="trichrome", around=target * (target != "collagen"))
-
-    rings = [cell.buffer(20) - cell for cell in cells]
-    each = [(ring & fibres).area / 4 for ring in rings]
-    total = (shapely.union_all(rings) & fibres - shapely.union_all(cells)).area / 4
-    table, summary = measured.objects[:4], measured.summary
-    assert table[f"{target} around (microns^2)"].tolist() == approx(each, rel=0.02)
-    assert table[f"{target} share around (%)"].tolist()[2:] == [0, 100]
-    assert summary[f"cell: total {target} around (microns^2)"] == approx(total, rel=0.02)
-    assert summary[f"cell: {target} around per tissue area (%)"] == approx(
-        total / summary["tissue area (mm^2)"] / 1e4, rel=0.02
-    )
-
-
-def test_a_layer_that_the_slide_lacks_warns_and_leaves_its_values_empty(caplog):
-    named = {"reference_layer": "cuff", "around": "cuff", "counted_together": ("a", "cuff")}
-    complete = measure(PLAIN, {"a": [TUFT], "cuff": [TISSUE]}, **named).summary
-    assert not caplog.text
-
-    measured = measure(PLAIN, {"a": [TUFT]}, **named)
-
-    needing = {key: value for key, value in measured.summary.items() if "cuff" in key}
-    assert len(needing) > 8 and set(needing.values()) == {None}
-    assert None not in [complete[key] for key in needing]
-    assert measured.objects["cuff around (microns^2)"].isna().all()
-    assert "No layer is called 'cuff'" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from histoloop.outlines.rasterise import Stencil
 from histoloop.slides.opening import open_slide
 from histoloop.slides.synthetic import draw_biopsy
 from support import IDENTITY, SHARED, disc, needs_shared
-from test_measuring import NUCLEI_AREA, ODD, measure, row_of, slide_of
+from test_measuring_support import NUCLEI_AREA, ODD, measure, row_of, slide_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:histomicstk")
 

@@ -27,6 +27,7 @@ _MOST_TINTED_GLASS = 10
 _CLEAR_OD = 0.06
 # Dark walls tint a narrow lumen.
 _CLEAR_PER_TISSUE_OD = 0.25
+_COARSEST_NUCLEAR_MPP = 2.1
 _CONTRAST_PER_GAP = 0.15
 # Otsu's method splits anything, even the noise in tissue that has none of the dye.
 _LEAST_NUCLEAR_OD = 0.05
@@ -60,7 +61,8 @@ def calibrate(
     contrast = max(_CONTRAST_PER_GAP * gap, _LEAST_CONTRAST_OD)
     depth = float(overall.mean()) if len(overall) else 0.0
     clear = max(_CLEAR_PER_TISSUE_OD * depth, _CLEAR_OD)
-    return Calibration(stain, glass, nuclear, contrast, positive, clear)
+    shows_nuclei = stain.shows_nuclei and grid.mpp <= _COARSEST_NUCLEAR_MPP
+    return Calibration(stain, glass, nuclear if shows_nuclei else None, contrast, positive, clear)
 
 
 def _patches(tissue: TissueMap, mask: Mask, grid: Grid, most: int) -> list[Window]:

@@ -52,7 +52,7 @@ def colour_columns(
     add_up(totals, bands(areas, section.grid), planes, section.grid, threads=threads)
     totals[totals[:, 0] == 0] = np.nan
     count, nuclei, centres, positive, lumen, *sums = totals.T
-    if not stain.shows_nuclei:
+    if section.calibration.nuclear is None:
         nuclei = centres = np.full(len(areas), np.nan)
 
     columns = {}

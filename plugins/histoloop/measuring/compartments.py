@@ -32,7 +32,8 @@ class Calibration:
 
     stain: Stain
     glass: Glass
-    nuclear: float
+    nuclear: float | None
+    """None where the stain or the scale does not show nuclei."""
     nuclear_contrast: float
     """How far a nucleus stands out from the mean around it."""
     positive: float
@@ -63,8 +64,9 @@ def find_compartments(
     first, second, overall = stain.unmix(pixels, calibration.glass)
     signal, amount = signals(first, second, stain, mpp)
     nuclei = centres = np.zeros(first.shape, bool)
-    if stain.shows_nuclei:
-        nuclei, centres = _nuclei(signal, window, mpp, calibration)
+    if calibration.nuclear is not None:
+        excess = _excess(signal, calibration.nuclear, calibration.nuclear_contrast, mpp)
+        nuclei, centres = _nuclei(excess, window, mpp)
     positive = amount > calibration.positive
     if stain.is_pink:
         positive &= ~nuclei
@@ -81,13 +83,15 @@ def signals(first: Floats, second: Floats, stain: Stain, mpp: float) -> tuple[Fl
     return first - np.float32(_PINK_DISCOUNT) * second if stain.is_pink else first, second
 
 
-def _nuclei(
-    signal: Floats, window: Window, mpp: float, calibration: Calibration
-) -> tuple[Mask, Mask]:
-    """Pixels above both the slide's threshold and their surroundings, and the peaks among them."""
+def _excess(signal: Floats, threshold: float, contrast: float, mpp: float) -> Floats:
+    """How far each pixel lies above both the slide's threshold and its own surroundings."""
     side = 2 * round(_BACKGROUND_UM / mpp) + 1
-    background = cv2.blur(signal, (side, side)) + calibration.nuclear_contrast
-    excess = np.maximum(signal - np.maximum(background, calibration.nuclear), 0, dtype=np.float32)
+    background = cv2.blur(signal, (side, side)) + contrast
+    return np.asarray(np.maximum(signal - np.maximum(background, threshold), 0), np.float32)
+
+
+def _nuclei(excess: Floats, window: Window, mpp: float) -> tuple[Mask, Mask]:
+    """What is in excess and no mere thread, and the peaks in that."""
     radius = round(_THINNEST_RADIUS_UM / mpp)
     disc = np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1]) <= radius
     mask = cv2.morphologyEx((excess > 0).view(np.uint8), cv2.MORPH_OPEN, disc.view(np.uint8)) > 0

@@ -1,8 +1,10 @@
 """How much of the tissue, or of a reference layer, each layer fills and how densely."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import shapely
 
@@ -11,6 +13,7 @@ from histoloop.measuring.columns import PERIMETER, Columns, Indices, Summary, Va
 from histoloop.measuring.objects import Objects
 from histoloop.measuring.relations import Nesting
 from histoloop.measuring.runs import Grid, bands
+from histoloop.slides.tissue import TissueMap
 
 UM2_PER_MM2 = 1e6
 
@@ -27,12 +30,12 @@ class Region(NamedTuple):
 
 
 def find_regions(
-    objects: Objects, nesting: Nesting, tissue: shapely.Geometry, reference: str, grid: Grid
+    objects: Objects, nesting: Nesting, tissue: TissueMap, reference: str, grid: Grid
 ) -> list[Region]:
     """The tissue, and then the reference layer if one is named or there is a cortex."""
     layer_count = len(objects.names)
     index = objects.named(reference) if reference else objects.find("cortex")
-    areas = np.append(objects.areas, np.array([tissue], object))
+    areas = np.append(objects.areas, np.array([_tissue_area(tissue)], object))
     wanted = [layer_count] if index is None else [layer_count, index]
     shared = _shared_areas(areas, np.append(objects.layer, layer_count), wanted, grid)
     everything = np.ones(len(objects), bool)
@@ -45,6 +48,18 @@ def find_regions(
     elif reference:
         regions.append(Region(f"{reference} layer", np.nan, shared[0] * np.nan, ~everything))
     return regions
+
+
+def _tissue_area(tissue: TissueMap) -> shapely.Geometry:
+    """The map's tissue with its narrow gaps closed, less half a cell all round.
+
+    The map takes in every cell that tissue touches, which adds 8% to a core 0.5 mm wide.
+    """
+    cells = np.pad(tissue.certain, 2, "edge").view(np.uint8)
+    closed = cv2.morphologyEx(cells, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))[1:-1, 1:-1] > 0
+    corners = closed[:-1, :-1] & closed[:-1, 1:] & closed[1:, :-1] & closed[1:, 1:]
+    outline = replace(tissue, certain=corners).outline()
+    return shapely.transform(outline, lambda xy: xy - np.divide(tissue.cell, 2))
 
 
 def _shared_areas(areas: Geometries, group: Indices, wanted: Sequence[int], grid: Grid) -> Values:

@@ -51,7 +51,7 @@ def measure_slide(
     )
     section = Section(slide, grid, calibration)
     columns, nesting = _standard_columns(section, objects, settings, threads)
-    regions = find_regions(objects, nesting, tissue.outline(), settings.reference_layer, grid)
+    regions = find_regions(objects, nesting, tissue, settings.reference_layer, grid)
     around, around_summary = measure_surroundings(
         section, objects, settings, regions[0].area_um2, threads=threads
     )

@@ -71,11 +71,10 @@ def count_shares(objects: Objects, nesting: Nesting, together: Sequence[str]) ->
 
 def calibration_summary(calibration: Calibration, mpp: float) -> Summary:
     """What the values rest on, so that a slide that differs from its cohort can be noticed."""
-    stain = calibration.stain
     return {
         "measured at (microns per pixel)": mpp,
         "glass brightness": sum(calibration.glass) / 3,
-        "nuclei threshold (OD)": calibration.nuclear if stain.shows_nuclei else None,
-        f"{stain.dyes[1]}+ threshold (OD)": calibration.positive,
+        "nuclei threshold (OD)": calibration.nuclear,
+        f"{calibration.stain.dyes[1]}+ threshold (OD)": calibration.positive,
         "lumen threshold (OD)": calibration.clear,
     }

@@ -17,6 +17,7 @@ from histoloop.measuring.sums import add_up
 
 # Buffering slows with every vertex, and a twentieth of a micrometre is a tenth of a pixel.
 _TOLERANCE_UM = 0.05
+_SHALLOW_PER_REACH = 0.02
 
 
 def measure_surroundings(
@@ -74,7 +75,13 @@ def _totals(
 def _zones(geometries: Geometries, pixel: PixelSize, reach_um: float) -> Geometries:
     """Each geometry with all that lies within reach of it."""
     physical = shapely.transform(geometries, lambda xy: xy * pixel)
-    zones = shapely.buffer(shapely.simplify(physical, _TOLERANCE_UM), reach_um, quad_segs=12)
+    # A jagged outline takes a millisecond to buffer, and shallow dents leave no trace that far out.
+    hulls = shapely.convex_hull(physical)
+    dents = shapely.area(hulls) - shapely.area(physical)
+    is_dented = dents > _SHALLOW_PER_REACH * reach_um * shapely.length(hulls)
+    is_dented |= shapely.get_num_geometries(physical) > 1
+    simple = shapely.simplify(np.where(is_dented, physical, hulls), _TOLERANCE_UM)
+    zones = shapely.buffer(simple, reach_um, quad_segs=12)
     return np.asarray(shapely.transform(zones, lambda xy: xy / pixel), object)
 
 
