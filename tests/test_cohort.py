@@ -8,7 +8,7 @@ from histoloop.analysis import effects
 from histoloop.analysis.cohort import compare_groups, comparison_table
 from histoloop.analysis.design import find_design
 from histoloop.core.errors import InputError
-from histoloop.formats.table import Labels
+from histoloop.formats.tables.labels import Labels
 
 # Student (1908): hours of sleep gained by ten patients under two drugs. R calls it `sleep`.
 SLEEP = np.array(

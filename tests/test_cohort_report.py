@@ -14,7 +14,7 @@ from archive import need
 from histoloop.analysis.cohort import compare_groups
 from histoloop.analysis.design import find_design
 from histoloop.analysis.ranking import Place, RankedSlide, Ranking
-from histoloop.formats.table import Labels
+from histoloop.formats.tables.labels import Labels
 from histoloop.reports.cohort import cohort_page
 from histoloop.reports.pages import render
 from histoloop.reports.sample import ObjectSample

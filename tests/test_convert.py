@@ -340,7 +340,9 @@ def test_a_folder_keeps_its_tree_and_one_bad_file_stops_nothing(tmp_path):
     (source.parent / "broken.xml").write_text(aperio(("a", [SQUARE]))[:-9])
     (source.parent / "scores.json").write_text('{"dice": 1}')
 
-    with pytest.raises(ConversionFailed, match=r"1 of 4 failed:\n.*broken\.xml") as failure:
+    with pytest.raises(
+        ConversionFailed, match=r"1 of 4 conversions failed:\n.*broken\.xml"
+    ) as failure:
         convert(tmp_path / "in", tmp_path / "out", to="geojson", names="gloms,arteries,spare")
 
     written = sorted(str(p.relative_to(tmp_path / "out")) for p in tmp_path.glob("out/**/*.*"))

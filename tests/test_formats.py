@@ -11,7 +11,7 @@ from lxml import etree
 from histoloop import InputError
 from histoloop.core.geometry import objects_of
 from histoloop.formats.annotations import read_layers
-from histoloop.formats.table import read_column
+from histoloop.formats.tables.labels import read_column
 from support import SHARED, aperio, disc, iou, needs_shared, write_layers
 
 SQUARE = shapely.box(10.5, 10.5, 110.5, 110.5)

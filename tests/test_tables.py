@@ -12,10 +12,10 @@ import pandas as pd
 import pytest
 
 from histoloop.core.errors import InputError
-from histoloop.formats import workbook
-from histoloop.formats.export import TableWriter, table_ending, write_table
-from histoloop.formats.frames import slide_table, with_labels
-from histoloop.formats.table import Labels, read_labels
+from histoloop.formats.tables import workbook
+from histoloop.formats.tables.frames import slide_table, with_labels
+from histoloop.formats.tables.labels import Labels, read_labels
+from histoloop.formats.tables.writing import TableWriter, table_ending, write_table
 
 SLIDES = ["a 1.svs", "left/B.ome.tif", "unlisted.svs"]
 READERS = {".csv": pd.read_csv, ".xlsx": pd.read_excel, ".parquet": pd.read_parquet}

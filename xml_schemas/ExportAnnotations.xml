@@ -3,16 +3,16 @@
 <executable>
   <category>Histoloop</category>
   <title>Export annotations</title>
-  <description>Save layers as a zip of files for QuPath, ImageScope, ASAP, HALO or NDP.view, or as masks.</description>
+  <description>Save the layers of a server's slides as a zip, with a file for each slide.</description>
   <version>0.1.0</version>
   <license>Apache-2.0</license>
   <parameters>
     <label>Settings</label>
-    <description>Save layers as a zip of files for QuPath, ImageScope, ASAP, HALO or NDP.view, or as masks.</description>
+    <description>Save the layers of a server's slides as a zip, with a file for each slide.</description>
     <image reference="_girder_id_">
       <name>inputImageFile</name>
       <label>Slide</label>
-      <description>The slide, unless a folder is chosen.</description>
+      <description>Unless a folder is chosen.</description>
       <longflag>inputImageFile</longflag>
       <channel>input</channel>
     </image>
@@ -26,9 +26,9 @@
     <string-enumeration>
       <name>to</name>
       <label>Format</label>
-      <description>QuPath reads geojson, and ImageScope aperio.</description>
+      <description>The format of the files. QuPath reads geojson, and ImageScope aperio.</description>
       <longflag>to</longflag>
-      <default>geojson</default>
+      <default>dsa</default>
       <element>aperio</element>
       <element>dsa</element>
       <element>asap</element>
@@ -41,13 +41,6 @@
   <parameters advanced="true">
     <label>Advanced</label>
     <description>The defaults need no change.</description>
-    <string-vector>
-      <name>layers</name>
-      <label>Only these layers</label>
-      <description>Only these layers or groups, in this order, separated by commas.</description>
-      <longflag>layers</longflag>
-      <default></default>
-    </string-vector>
     <directory reference="_girder_id_">
       <name>output_folder_folder</name>
       <label>Save in</label>
@@ -55,6 +48,13 @@
       <longflag>output_folder_folder</longflag>
       <channel>input</channel>
     </directory>
+    <string-vector>
+      <name>layers</name>
+      <label>Only these layers</label>
+      <description>Only these layers or groups, in this order, separated by commas.</description>
+      <longflag>layers</longflag>
+      <default></default>
+    </string-vector>
     <string>
       <name>downsample</name>
       <label>Mask downsample</label>

@@ -12,7 +12,7 @@
     <image reference="_girder_id_">
       <name>inputImageFile</name>
       <label>Slide</label>
-      <description>The slide, unless a folder is chosen.</description>
+      <description>Unless a folder is chosen.</description>
       <longflag>inputImageFile</longflag>
       <channel>input</channel>
     </image>
@@ -26,7 +26,7 @@
     <string-vector>
       <name>classes</name>
       <label>Only these layers</label>
-      <description>Only these layers or groups, in this order, separated by commas.</description>
+      <description>Layers or groups, in this order, separated by commas. The default is all.</description>
       <longflag>classes</longflag>
       <default></default>
     </string-vector>

@@ -3,16 +3,16 @@
 <executable>
   <category>Histoloop</category>
   <title>Import annotations</title>
-  <description>Add outlines from ImageScope, QuPath, ASAP, HALO, NDP.view or masks to their slides.</description>
+  <description>Add outlines from ImageScope, QuPath, ASAP, HALO, NDP.view or masks to a server's slides.</description>
   <version>0.1.0</version>
   <license>Apache-2.0</license>
   <parameters>
     <label>Settings</label>
-    <description>Add outlines from ImageScope, QuPath, ASAP, HALO, NDP.view or masks to their slides.</description>
+    <description>Add outlines from ImageScope, QuPath, ASAP, HALO, NDP.view or masks to a server's slides.</description>
     <image reference="_girder_id_">
       <name>inputImageFile</name>
       <label>Slide</label>
-      <description>The slide, unless a folder is chosen.</description>
+      <description>Unless a folder is chosen.</description>
       <longflag>inputImageFile</longflag>
       <channel>input</channel>
     </image>

@@ -12,7 +12,7 @@
     <image reference="_girder_id_">
       <name>inputImageFile</name>
       <label>Slide</label>
-      <description>The slide, unless a folder is chosen.</description>
+      <description>Unless a folder is chosen.</description>
       <longflag>inputImageFile</longflag>
       <channel>input</channel>
     </image>
@@ -33,7 +33,7 @@
     <string-vector>
       <name>classes</name>
       <label>Names for nameless layers</label>
-      <description>Names for nameless layers in the file's order, or for a mask's values from 1.</description>
+      <description>One for each layer in the files' order, separated by commas.</description>
       <longflag>classes</longflag>
       <default></default>
     </string-vector>

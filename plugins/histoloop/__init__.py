@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from histoloop.jobs.demo import demo as demo
     from histoloop.jobs.evaluate import evaluate as evaluate
     from histoloop.jobs.export_annotations import export_annotations as export_annotations
+    from histoloop.jobs.features import features as features
+    from histoloop.jobs.fetch_features import fetch_features as fetch_features
     from histoloop.jobs.import_annotations import import_annotations as import_annotations
     from histoloop.jobs.rank import rank as rank
     from histoloop.jobs.segment import SlidesFailed as SlidesFailed
@@ -33,6 +35,8 @@ _HOMES = {
     "demo": "jobs.demo",
     "evaluate": "jobs.evaluate",
     "export_annotations": "jobs.export_annotations",
+    "features": "jobs.features",
+    "fetch_features": "jobs.fetch_features",
     "import_annotations": "jobs.import_annotations",
     "rank": "jobs.rank",
     "read_model": "models.file",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.layers import name_key, spellings
-from histoloop.formats.table import Labels, column_key, is_placeholder
+from histoloop.formats.tables.labels import Labels, column_key, is_placeholder
 
 # In order of preference.
 _GROUPS = "group condition genotype treatment diagnosis disease arm status diet strain cohort"

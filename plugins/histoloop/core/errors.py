@@ -1,6 +1,6 @@
 """The one error that users see without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(Exception):
@@ -12,3 +12,9 @@ def quoted(names: Iterable[object], *, most: int = 12) -> str:
     shown = [repr(str(name)) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest if shown else "none"
+
+
+def failures(causes: Sequence[str], total: int, things: str) -> str:
+    """The message of a job that went on past its failures."""
+    heading = [f"{len(causes)} of {total} {things} failed:"] if total > 1 else []
+    return "\n  ".join([*heading, *causes])

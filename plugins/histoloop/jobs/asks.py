@@ -22,9 +22,21 @@ class Ask:
     shown: str | None = None
     """What a panel starts with, where the function's default is None."""
 
+    or_folder: "Ask | None" = None
+    """A second way to give it, which outranks the first: the viewer fills a slide in by itself."""
+
     @property
     def is_place(self) -> bool:
         return self.kind in ("slide", "folder", "file")
+
+
+def slide_or_folder() -> Ask:
+    folder = Ask(
+        "Or a whole folder", "Every slide in it and its subfolders.", True, "folder", "inputFolder"
+    )
+    return Ask(
+        "Slide", "Unless a folder is chosen.", True, "slide", "inputImageFile", or_folder=folder
+    )
 
 
 def ask_of(parameter: inspect.Parameter) -> Ask:

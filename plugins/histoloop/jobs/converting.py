@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 from pydantic import Field
 
-from histoloop.core.errors import InputError, quoted
+from histoloop.core.errors import InputError, failures, quoted
 from histoloop.core.layers import Layer, Shape, has_group, name_key
 from histoloop.formats.annotations import Format, write_layers
 from histoloop.formats.context import Context, MaskValues
@@ -20,11 +20,12 @@ from histoloop.formats.shapes.classes import split
 from histoloop.formats.shapes.holes import cut
 from histoloop.formats.syntax.colours import to_hex
 from histoloop.jobs.arguments import Names, name_list
-from histoloop.jobs.asks import Ask
+from histoloop.jobs.asks import Ask, slide_or_folder
 from histoloop.store.provenance import is_model_output
 
 ClassesFrom: TypeAlias = Literal["layer", "label", "colour"]
 
+ServerSlides: TypeAlias = Annotated[str, slide_or_folder()]
 OnlyLayers: TypeAlias = Annotated[Names, Ask("Only these layers", everyday=False, kind="names")]
 NewNames: TypeAlias = Annotated[
     Names, Ask("Names for nameless layers", everyday=False, kind="names")
@@ -61,8 +62,7 @@ class ConversionFailed(InputError):
     def __init__(self, results: list[Converted]) -> None:
         self.results = results
         causes = [result.detail for result in results if result.status == "failed"]
-        heading = [f"{len(causes)} of {len(results)} failed:"] if len(results) > 1 else []
-        super().__init__("\n  ".join(heading + causes))
+        super().__init__(failures(causes, len(results), "conversions"))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import tempfile
 import zipfile
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.files import check_writable, distinct_paths, replacing
@@ -18,6 +18,7 @@ from histoloop.jobs.converting import (
     Converted,
     Downsample,
     OnlyLayers,
+    ServerSlides,
     Values,
     attempt,
     finish,
@@ -29,26 +30,33 @@ from histoloop.store.locations import Location
 from histoloop.store.pairing import slide_stem
 from histoloop.store.places import server_folder
 
+ZipFolder: TypeAlias = Annotated[
+    Location | None,
+    Ask(
+        "Save in", "The default is the subfolder Exports.", False, "folder", "output_folder_folder"
+    ),
+]
+
 log = logging.getLogger(__name__)
 
 
 @job
 def export_annotations(
-    slides: Annotated[str, Ask(None, kind="folder")],
+    source: ServerSlides,
     *,
-    output: Annotated[Location | None, Ask(None, kind="folder")] = None,
-    to: Annotated[Format, Ask(None)] = "dsa",
+    output: ZipFolder = None,
+    to: Annotated[Format, Ask("Format")] = "dsa",
     layers: OnlyLayers = "",
-    overwrite: bool = False,
+    overwrite: Annotated[bool, Ask(None, everyday=False)] = False,
     downsample: Downsample = None,
     mask_values: Values = None,
 ) -> list[Converted]:
     """Save the layers of a server's slides as a zip, with a file for each slide.
 
     Args:
-        slides: The address of a slide, or of a folder with its subfolders.
+        source: The address of a slide, or of a folder with its subfolders.
         output: The zip file, or a folder on the server. The default is the subfolder Exports.
-        to: The format of the files.
+        to: The format of the files. QuPath reads geojson, and ImageScope aperio.
         layers: Only these layers or groups, in this order, separated by commas.
         overwrite: Replace a zip file that exists.
         downsample: The slide's pixels per pixel of a mask.
@@ -58,8 +66,8 @@ def export_annotations(
         ConversionFailed: After the zip of the other slides is saved, if any slide failed.
     """
     choice = Choice.of(layers)
-    cases, _ = slides_at(slides)
-    if not (folder := server_folder(output, slides, "Exports")):
+    cases, _ = slides_at(source)
+    if not (folder := server_folder(output, source, "Exports")):
         _check_target(Path(str(output)), overwrite)
     results = []
     with tempfile.TemporaryDirectory(prefix="histoloop-") as drafts:
@@ -82,7 +90,7 @@ def export_annotations(
     return finish(results, nothing=f"No slide has {wanted}.")
 
 
-def _check_target(path: Path, overwrite: bool) -> None:
+def _check_target(path: Path, overwrite: Annotated[bool, Ask(None, everyday=False)]) -> None:
     if path.suffix.lower() != ".zip":
         raise InputError(f"--output is a zip file, so {path} should end in .zip.")
     check_writable(path)

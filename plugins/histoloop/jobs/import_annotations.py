@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 import shapely
 
@@ -22,6 +22,7 @@ from histoloop.jobs.converting import (
     HolesLayer,
     NewNames,
     OnlyLayers,
+    ServerSlides,
     Values,
     attempt,
     count_shapes,
@@ -34,27 +35,36 @@ from histoloop.store.girder.listing import slides_at
 from histoloop.store.locations import Location
 from histoloop.store.pairing import is_named_as_mask, is_text, match
 
+Files: TypeAlias = Annotated[
+    Location | None,
+    Ask(
+        "File or zip",
+        "Leave this empty to use the files that lie among the slides and have their names.",
+        kind="file",
+    ),
+]
+
 
 @job
 def import_annotations(
-    slides: Annotated[str, Ask(None, kind="folder")],
+    source: ServerSlides,
     *,
-    files: Annotated[Location | None, Ask(None, kind="file")] = None,
+    files: Files = None,
     layers: OnlyLayers = "",
     names: NewNames = "",
-    only_xml: bool = False,
+    only_xml: Annotated[bool, Ask(None, everyday=False)] = False,
     classes_from: ClassesFrom = "layer",
     holes_layer: HolesLayer = None,
     downsample: Downsample = None,
     mask_values: Values = None,
 ) -> list[Converted]:
-    """Add annotation files of any format to a server's slides of the same names.
+    """Add outlines from ImageScope, QuPath, ASAP, HALO, NDP.view or masks to a server's slides.
 
     Nothing on a slide is changed or removed, and a shape that it already has is not added again.
     A slide gets all of its layers or none. Files that match no slide are listed.
 
     Args:
-        slides: The address of a slide, or of a folder with its subfolders.
+        source: The address of a slide, or of a folder with its subfolders.
         files: An annotation file, or a folder or zip of them, here or on the server. The default is
             the files that lie among the slides.
         layers: Only these layers or groups, separated by commas.
@@ -69,8 +79,8 @@ def import_annotations(
         ConversionFailed: After the other slides are done, if any slide failed.
     """
     choice = Choice.of(layers, names, holes_layer, classes_from)
-    cases, is_folder = slides_at(slides)
-    with annotation_files(files or slides, beside_slides=files is None) as found:
+    cases, is_folder = slides_at(source)
+    with annotation_files(files or source, beside_slides=files is None) as found:
         found = [file for file in found if not only_xml or suffix_of(file.name) == ".xml"]
         own, strays = _paired(
             found, [c for c in cases if not is_folder or not is_named_as_mask(c.trail)]
@@ -78,9 +88,9 @@ def import_annotations(
         results = []
         for case, its_files in own.items():
             context = Context(cache(case.scan), downsample=downsample, mask_values=mask_values)
-            source = ", ".join(file.name for file in its_files)
+            listed = ", ".join(file.name for file in its_files)
             results.append(
-                attempt(source, context, partial(_add, case, its_files, choice, context))
+                attempt(listed, context, partial(_add, case, its_files, choice, context))
             )
     # The rest of one slide's folder is none of its business.
     for stray in strays if is_folder or files else ():

@@ -9,7 +9,7 @@ from typing import Annotated, TypeAlias
 from pydantic import Field
 
 from histoloop.core.errors import InputError
-from histoloop.formats.table import read_column
+from histoloop.formats.tables.labels import read_column
 from histoloop.jobs.arguments import Names
 from histoloop.jobs.asks import Ask
 from histoloop.models.file import Model, read_model

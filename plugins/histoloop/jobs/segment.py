@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from histoloop.core.errors import InputError
+from histoloop.core.errors import InputError, failures
 from histoloop.core.grid import Window
 from histoloop.core.layers import Layer
 from histoloop.inference.doubts import Doubts
@@ -57,8 +57,7 @@ class SlidesFailed(InputError):
     def __init__(self, outcomes: list[Outcome]) -> None:
         self.outcomes = outcomes
         causes = [outcome.detail for outcome in outcomes if outcome.status == "failed"]
-        heading = [f"{len(causes)} of {len(outcomes)} slides failed:"] if len(outcomes) > 1 else []
-        super().__init__("\n  ".join(heading + causes))
+        super().__init__(failures(causes, len(outcomes), "slides"))
 
 
 @dataclass(frozen=True)

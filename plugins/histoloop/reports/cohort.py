@@ -7,7 +7,7 @@ from itertools import zip_longest
 import pandas as pd
 
 from histoloop.analysis.cohort import FALSE_DISCOVERY_RATE, Cell, Cohort, Comparison
-from histoloop.formats.table import Labels
+from histoloop.formats.tables.labels import Labels
 from histoloop.reports.pages import render
 from histoloop.reports.sample import ObjectSample, Part
 

@@ -12,8 +12,8 @@ from shapely import Geometry
 
 from histoloop.analysis.effects import Values
 from histoloop.core.arrays import Geometries
+from histoloop.core.columns import BOX, CENTROID, FILE_NUMBER, LAYER
 from histoloop.core.layers import name_key
-from histoloop.formats.frames import LAYER
 from histoloop.reports.pictures import picture, surroundings
 from histoloop.slides.slide import Slide
 from histoloop.store.case import Case
@@ -21,8 +21,7 @@ from histoloop.store.case import Case
 _POINTS, _POINTS_PER_SLIDE = 1600, 200
 _SIDE_PX = 176
 _PERCENTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-_BOX = ["left (pixels)", "top (pixels)", "right (pixels)", "bottom (pixels)"]
-_PLACES = ("file number", "x_centroid", "y_centroid", *_BOX)
+_PLACES = (FILE_NUMBER, *CENTROID, *BOX)
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class ObjectSample:
         shares = _shares(sizes, self._quota, generator)
         for (layer, rows), share in zip(layers.items(), shares, strict=True):
             chosen = np.sort(generator.choice(rows, share, replace=False))
-            boxes = shapely.box(*objects.iloc[chosen][_BOX].to_numpy(float).T)
+            boxes = shapely.box(*objects.iloc[chosen][list(BOX)].to_numpy(float).T)
             shapes = boxes if outlines is None else [outlines[row] for row in chosen]
             values = objects.iloc[chosen][measures].to_numpy(float)
             points = [_point(case, slide, *pair) for pair in zip(shapes, values, strict=True)]

@@ -30,7 +30,9 @@ def read_words(words: Sequence[str], settings: Sequence[Setting]) -> dict[str, s
     if len(positional) > len(required):
         raise InputError(f"Only {quoted(s.name for s in required)} go without a flag.")
     values |= {s.name: value for s, value in zip(required, positional, strict=False)}
-    if missing := [s.ask.label for s in required if not values.get(s.name)]:
+    given = {s.argument for s in settings if values.get(s.name)}
+    needed = [s for s in settings if s.is_required or s.ask.or_folder]
+    if missing := [s.ask.label for s in needed if s.argument not in given]:
         raise InputError(f"Nothing was chosen for {quoted(missing)}.")
     return values
 

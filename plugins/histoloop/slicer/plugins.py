@@ -7,10 +7,11 @@ PLUGINS = {
     "SegmentWSI": ("segment.segment", "Segment a slide"),
     "RankSlides": ("rank.rank", "Find what to correct next"),
     "EvaluateModel": ("evaluate.evaluate", "Evaluate a model"),
-    "ImportAnnotations": ("transfer_panels.import_panel", "Import annotations"),
-    "ExportAnnotations": ("transfer_panels.export_panel", "Export annotations"),
-    "IngestAperioXML": ("transfer_panels.ingest_aperio_xml", "Import ImageScope XML"),
-    "ExportAperioXML": ("transfer_panels.export_aperio_xml", "Export ImageScope XML"),
+    "ExtractFeaturesFromAnnotations": ("features.features", "Measure and compare"),
+    "ImportAnnotations": ("import_annotations.import_annotations", "Import annotations"),
+    "ExportAnnotations": ("export_annotations.export_annotations", "Export annotations"),
+    "IngestAperioXML": ("presets.ingest_aperio_xml", "Import ImageScope XML"),
+    "ExportAperioXML": ("presets.export_aperio_xml", "Export ImageScope XML"),
 }
 """Each plugin's module and function in `jobs`, and its title."""
 

@@ -72,7 +72,9 @@ def _settings(function: Callable[..., object]) -> Iterator[Setting]:
             yield from (dataclasses.replace(s, bundle=(name, kind)) for s in _settings(kind))
             continue
         description = " ".join((ask.hint or help_[name] or "").replace("`", "").split())
-        yield Setting(name, ask, kind, parameter.default, description)
+        yield Setting(name, ask, kind, None if ask.or_folder else parameter.default, description)
+        if ask.or_folder:
+            yield Setting(name, ask.or_folder, kind, None, ask.or_folder.hint or "")
 
 
 def _bare(kind: Any) -> Any:

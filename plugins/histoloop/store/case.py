@@ -1,11 +1,14 @@
 """The interface that jobs work on. A folder, local or on a server, is a list of cases."""
 
-from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from histoloop.core.grid import Scan
 from histoloop.core.layers import Layer
 from histoloop.slides.slide import Slide
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @runtime_checkable
@@ -46,3 +49,6 @@ class Case(Protocol):
 
     def save_results(self, layers: Sequence[Layer]) -> str:
         """Store a run's layers, all or none, and say where. Never replaces a person's work."""
+
+    def save_features(self, objects: "pd.DataFrame | None", summary: Mapping[str, object]) -> None:
+        """Replace the slide's measurements, if the store keeps any. None only removes them."""

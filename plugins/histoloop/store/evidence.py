@@ -40,7 +40,7 @@ class Evidence:
         return [shape.geometry for shape in self.drawn] + self.accepted
 
     def add_drawn(self, shapes: Sequence[Shape], *, are_edits: bool) -> None:
-        again = _repeats([shape.geometry for shape in shapes], self.outlines)
+        again = repeats([shape.geometry for shape in shapes], self.outlines)
         fresh = [shape for index, shape in enumerate(shapes) if index not in again]
         self.drawn += fresh
         if are_edits:
@@ -52,7 +52,7 @@ class Evidence:
         """Accept the finds in a run's reviewed area, unless a person drew or deleted the same."""
         fresh = shapely.difference(reviewed, self.reviewed)
         shapely.prepare(fresh)
-        again = _repeats(finds, self.outlines) | _matches(finds, [*drawn_otherwise, *self.removed])
+        again = repeats(finds, self.outlines) | matches(finds, [*drawn_otherwise, *self.removed])
         for index, find in enumerate(finds):
             if index not in again:
                 (self.accepted if overlaps(fresh, find) else self.unreviewed).append(find)
@@ -94,7 +94,7 @@ class Evidence:
         """A removed find was corrected if any class now has an outline in its place."""
         shapely.prepare(lesson.area)
         used = [shape for shape in self.drawn if overlaps(lesson.area, shape.geometry)]
-        redrawn = _repeats([shape.geometry for shape in used], self.removed)
+        redrawn = repeats([shape.geometry for shape in used], self.removed)
         # The viewer's brush and cut tools make a new element, without the model's stamp.
         corrected = sum(STAMP in s.properties or i in redrawn for i, s in enumerate(used))
         accepted = sum(overlaps(lesson.area, area) for area in self.accepted)
@@ -105,13 +105,13 @@ class Evidence:
                 "drawn": len(used) - corrected,
                 "corrected": corrected,
                 "accepted": accepted,
-                "deleted": len(removed) - len(_repeats(removed, outlined)),
+                "deleted": len(removed) - len(repeats(removed, outlined)),
                 "not used": unused,
             }
         )
 
 
-def _repeats(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
+def repeats(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
     """The indices of the areas whose middle lies in one of the others."""
     if not areas or not others:
         return set()
@@ -119,7 +119,7 @@ def _repeats(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
     return set(middles.query(others, "contains")[1].tolist())
 
 
-def _matches(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
+def matches(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
     """The indices of the areas that are much the same as one of the others, not merely in it."""
     ours, theirs = np.array(areas, dtype=object), np.array(others, dtype=object)
     own, other, shared = shared_areas(ours, theirs)

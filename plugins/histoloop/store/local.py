@@ -90,6 +90,9 @@ class LocalCase:
             log.info("%s holds a person's work, so the result is %s.", kept[-1], path.name)
         return str(path)
 
+    def save_features(self, objects: object, summary: Mapping[str, object]) -> None:
+        """Only the job's table holds them."""
+
     def _result_files(self) -> dict[Path, Mapping[str, Any]]:
         """Each run's file and stamp, up to the first that is free or that nobody has changed."""
         stamps: dict[Path, Mapping[str, Any]] = {}

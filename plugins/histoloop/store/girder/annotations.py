@@ -17,7 +17,7 @@ from histoloop.formats.dsa import dump_layer, to_layer
 from histoloop.store.girder.connection import Record
 from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.runs import SortedLayers, Stored
-from histoloop.store.provenance import STAMP, stamp_in, with_shapes, with_stamp
+from histoloop.store.provenance import STAMP, digest, stamp_in, with_shapes, with_stamp
 
 # Girder 3 refuses a request over 100 MB, and the viewer stops editing a layer well before that.
 _POINTS_PER_LAYER = 400_000
@@ -33,6 +33,10 @@ class ItemAnnotations:
 
     def read(self) -> list[Stored]:
         return [self._read(record["_id"]) for record in self._listing()]
+
+    def as_of(self) -> str:
+        """It changes whenever a layer is added, saved or deleted."""
+        return digest(sorted(record["updated"] for record in self._listing()))
 
     def check_writable(self) -> None:
         folder = self._item.record["folderId"]

@@ -1,17 +1,19 @@
 """A slide on a Girder server."""
 
+import logging
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from histoloop.core.errors import InputError
 from histoloop.core.grid import Scan
 from histoloop.core.layers import DOUBTS, Layer
 from histoloop.formats.context import Notes
-from histoloop.formats.table import column_key
+from histoloop.formats.tables.labels import column_key
 from histoloop.slides.opening import fingerprint, open_slide
 from histoloop.slides.scan import scan_in
 from histoloop.slides.slide import Slide
@@ -23,6 +25,13 @@ from histoloop.store.girder.runs import SortedLayers
 from histoloop.store.girder.slide_files import Neighbours, SlideFiles
 from histoloop.store.girder.transfer import read_range
 from histoloop.store.pairing import Trail
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from histoloop.store.girder.features import StoredFeatures
+
+log = logging.getLogger(__name__)
 
 
 class GirderCase:
@@ -37,6 +46,7 @@ class GirderCase:
         self._annotations = ItemAnnotations(item)
         self._copy: tuple[tempfile.TemporaryDirectory[str], Path] | None = None
         self._lock = threading.Lock()
+        self._read_as_of = ""
 
     def fingerprint(self) -> str:
         return self._fingerprint
@@ -72,6 +82,7 @@ class GirderCase:
             self._copy = None
 
     def annotation_sets(self) -> dict[str, list[Layer]]:
+        self._read_as_of = self.outlines_as_of()
         return SortedLayers(self._annotations.read()).annotation_sets(self.name)
 
     def metadata(self, key: str) -> str | None:
@@ -106,6 +117,24 @@ class GirderCase:
 
     def whole_layers(self) -> list[Layer]:
         return imports.whole_layers(self._annotations)
+
+    def outlines_as_of(self) -> str:
+        return self._annotations.as_of()
+
+    def save_features(self, objects: "pd.DataFrame | None", summary: Mapping[str, object]) -> None:
+        # pandas is slow to load, and most jobs do without it.
+        from histoloop.store.girder import features
+
+        if not self._folder.is_writable:
+            log.info("You may only view %s, so its metadata stays as it is.", self.name)
+        elif objects is not None or features.has_features(self._item):
+            stored = features.StoredFeatures(objects, summary, self._read_as_of)
+            features.save_features(self._item, stored)
+
+    def stored_features(self, *, with_objects: bool) -> "StoredFeatures | None":
+        from histoloop.store.girder.features import stored_features
+
+        return stored_features(self._item, with_objects=with_objects)
 
     def _offer(self, layers: Sequence[Layer]) -> None:
         if colours := {la.name: la.colour for la in layers if la.colour and la.name != DOUBTS}:

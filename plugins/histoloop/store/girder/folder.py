@@ -11,8 +11,6 @@ from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.transfer import upload
 from histoloop.store.provenance import STAMP
 
-_WRITE_ACCESS = 1
-
 
 class GirderFolder:
     """`inside` names subfolders, which are made when the first file arrives."""
@@ -22,7 +20,7 @@ class GirderFolder:
             raise InputError(f"Results go in a folder, and {parent.name!r} is not one.")
         while inside and (found := parent.children("folder", name=inside[0])):
             parent, inside = found[0], inside[1:]
-        if parent.record.get("_accessLevel", -1) < _WRITE_ACCESS:
+        if not parent.is_writable:
             raise InputError(
                 f"Cannot save in the folder {parent.name!r}: you may only view it. "
                 "Choose a folder of your own for the results."

@@ -15,9 +15,7 @@ from histoloop.store.pairing import Trail
 def slides_at(address: str) -> tuple[list[GirderCase], bool]:
     """The slides, for a job that works only on a server, and whether the address is a folder's."""
     if not is_address(address):
-        raise InputError(
-            f"{address} is not the address of a slide or folder. For files, use convert."
-        )
+        raise InputError(f"{address} is not the address of a slide or folder on a server.")
     source = resource_at(address)
     return girder_cases(source), source.kind == "folder"
 

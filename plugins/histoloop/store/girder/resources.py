@@ -14,6 +14,7 @@ from histoloop.store.girder.connection import (
     connect,
 )
 
+_WRITE_ACCESS = 1
 _TARGET = re.compile(r"\b(folder/|item/|file/|image=)([0-9a-f]{24})\b")
 
 
@@ -37,6 +38,11 @@ class Resource:
     @property
     def address(self) -> str:
         return f"{self.connection.public_site}/#{self.kind}/{self.id}"
+
+    @property
+    def is_writable(self) -> bool:
+        """Of a folder. Its items have no rights of their own."""
+        return bool(self.record.get("_accessLevel", -1) >= _WRITE_ACCESS)
 
     def up_to(self, kind: str) -> "Resource":
         """Itself, or the item or folder that holds it."""

@@ -16,6 +16,9 @@ from histoloop.store.girder.connection import Record
 from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.transfer import download, read_range, safe_name
 
+FEATURES_FILE = "histoloop-features.parquet"
+"""Kept in a slide's item, so that it is shared, moved and copied with the slide."""
+
 
 class Neighbours:
     """A folder's contents, listed once for all the slides in it."""
@@ -84,7 +87,7 @@ class SlideFiles:
 
     @cached_property
     def _own(self) -> list[Resource]:
-        return self._item.children("file")
+        return [file for file in self._item.children("file") if file.name != FEATURES_FILE]
 
     @cached_property
     def _chosen(self) -> Resource:
@@ -114,7 +117,7 @@ def _fetch_tree(source: Resource, folder: Path, *, but: Resource) -> None:
     is_item = source.kind == "item"
     for item in [source] if is_item else source.children("item"):
         for file in item.children("file"):
-            if file.id != but.id:
+            if file.id != but.id and file.name != FEATURES_FILE:
                 download(file, folder)
     for child in [] if is_item else source.children("folder"):
         _fetch_tree(child, folder / safe_name(child.name), but=but)

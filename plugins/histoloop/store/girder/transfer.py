@@ -46,13 +46,16 @@ def download(file: Resource, folder: Path) -> Path:
     return path
 
 
-def upload(item: Resource, name: str, content: bytes) -> Resource:
-    """Make `content` the item's file. The server swaps it in whole, and a retry adds no second."""
+def upload(item: Resource, name: str, content: bytes, *, beside_others: bool = False) -> Resource:
+    """Make `content` the item's file. The server swaps it in whole, and a retry adds no second.
+
+    With `beside_others`, only a file of this name is replaced.
+    """
     client = item.connection.client
 
     def send() -> Resource:
         stream, size = io.BytesIO(content), len(content)
-        if files := item.children("file"):
+        if files := [f for f in item.children("file") if f.name == name or not beside_others]:
             client.uploadFileContents(files[0].id, stream, size)
             return files[0]
         kind = mimetypes.guess_type(name)[0] or "application/octet-stream"

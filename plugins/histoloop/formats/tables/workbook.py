@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from openpyxl.utils import get_column_letter
 
-from histoloop.formats.cells import finite, is_number, printable
+from histoloop.formats.tables.cells import finite, is_number, printable
 
 ROWS_PER_SHEET = 1_048_575
 """Excel's limit, less the headings."""

@@ -13,13 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
+from histoloop.core.columns import FILENAME, LAYER
 from histoloop.core.errors import InputError
 from histoloop.core.files import explaining
 from histoloop.core.layers import name_key, spellings
-from histoloop.formats.cells import finite, is_number, printable
-from histoloop.formats.frames import FILENAME, LAYER, label_table
-from histoloop.formats.table import Labels
-from histoloop.formats.workbook import Page, write_workbook
+from histoloop.formats.tables.cells import finite, is_number, printable
+from histoloop.formats.tables.frames import label_table
+from histoloop.formats.tables.labels import Labels
+from histoloop.formats.tables.workbook import Page, write_workbook
 
 ENDINGS = (".csv", ".xlsx", ".parquet")
 

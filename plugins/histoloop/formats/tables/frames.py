@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import pandas as pd
 
+from histoloop.core.columns import FILENAME
 from histoloop.core.layers import name_key
-from histoloop.formats.table import Labels, is_placeholder
-
-FILENAME, LAYER = "filename", "layer"
+from histoloop.formats.tables.labels import Labels, is_placeholder
 
 # Zeros in front, or more digits than a float keeps, make an identifier.
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})([.,]\d+([eE][-+]?\d\d?)?)?", re.ASCII)
@@ -18,6 +18,11 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 def slide_table(summaries: Mapping[str, Mapping[str, object]]) -> pd.DataFrame:
     """One row for each slide's summary."""
     return pd.DataFrame([{FILENAME: slide, **summary} for slide, summary in summaries.items()])
+
+
+def records(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    """Plain values, with None for what is missing."""
+    return list(rows.astype(object).where(rows.notna(), None).to_dict("records"))
 
 
 def with_labels(frame: pd.DataFrame, labels: Labels) -> pd.DataFrame:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.layers import name_key
-from histoloop.formats.sheets import Sheet, read_sheets
-from histoloop.formats.slide_names import Match, SlideNames
+from histoloop.formats.tables.sheets import Sheet, read_sheets
+from histoloop.formats.tables.slide_names import Match, SlideNames
 
 _SLIDE_HEADING = re.compile(r"((slide|file|image|item|scan|wsi) ?)+(name|path|number|no\.?|id)?s?")
 _PLACEHOLDER = re.compile(r"#?n/?a|n\.a\.|nan|null|\?|#[a-z/0]+[!?]")

@@ -1,0 +1,1 @@
+"""Users' tables of labels, and our tables of measurements."""
