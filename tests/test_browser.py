@@ -131,3 +131,30 @@ def test_import_and_export_by_clicking(person, tmp_path):
         eventually(lambda: viewer.shown_polygons() >= 5)
 
     assert list(person.items(person.subfolder("Exports"))) == ["aperio-1.zip"]
+
+
+def test_measure_and_plot_by_clicking(person, tmp_path):
+    items = []
+    for number in range(2):
+        spots = [disc(150 + 200 * n, 200, 30 + 9 * n + 20 * number) for n in range(3)]
+        items.append(person.upload(write_slide(tmp_path / f"{number}.tif", red=spots))["itemId"])
+        person.draw(items[-1], "glomerulus", *spots)
+    histoloop.features(person.address("item", items[1]))
+
+    with browsing(person) as viewer:
+        viewer.open(items[0])
+        viewer.choose("ExtractFeaturesFromAnnotations")
+        expect(viewer.setting("Slide")).to_have_value("0.tif")
+        assert person.outcome(viewer.submit())["status"] == SUCCESS
+        viewer.page.screenshot(path="/tmp/x/panel.png")
+        viewer.open(items[0])
+        objects = viewer.plot("glomerulus area (microns^2)", "glomerulus perimeter (microns)")
+        viewer.page.screenshot(path="/tmp/x/plot.png")
+        viewer.open(items[0])
+        slides = viewer.plot(
+            "features glomerulus: count", "features glomerulus: median area (microns^2)"
+        )
+
+    radii = [30, 39, 48, 50, 59, 68]
+    assert sorted(objects["x"]) == pytest.approx([3.14 * radius**2 for radius in radii], rel=0.01)
+    assert slides["x"] == [3, 3] and max(slides["y"]) == pytest.approx(3.14 * 59**2, rel=0.01)

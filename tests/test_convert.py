@@ -377,7 +377,7 @@ def test_the_command_reports_and_never_replaces_other_work(tmp_path):
     refused = run("convert", source, target)
 
     assert first.returncode == 0 and "1 kept, 1 left out" in first.stdout
-    assert "enclose no area: 1 ('glomérule" in first.stdout and "x 5, y 7" in first.stdout
+    assert "no valid position: 1 ('glomérule" in first.stdout and "x 5, y 7" in first.stdout
     assert refused.returncode == 1 and "--overwrite" in refused.stderr
     assert target.read_text() == "[]" and len(list(tmp_path.iterdir())) == 2
     for arguments, cause in (
@@ -432,3 +432,105 @@ def test_real_areas_agree_with_those_that_imagescope_stored(tmp_path):
     assert len(regions) == 46 and max(as_drawn) < 0.001
     # ImageScope counts twice what a stroke circles twice, and a valid polygon cannot.
     assert [round(error, 5) for error in mended if error >= 0.001] == [0.00101]
+
+
+@pytest.mark.parametrize(
+    ("positive", "negative", "areas"),
+    [
+        ([(0, 0, 100, 100)], (30, -50, 300, 300), [3000]),
+        ([(0, 0, 100, 100), (50, 0, 160, 100)], (60, 10, 70, 20), [9900, 10_900]),
+        ([(0, 0, 100, 100), (0, 0, 50, 50)], (10, 10, 20, 20), [10_000, 2400]),
+        ([], (10, 10, 20, 20), [100]),
+    ],
+)
+def test_negative_regions_that_are_no_plain_holes(tmp_path, positive, negative, areas):
+    text = aperio(("a", [shapely.box(*box) for box in (negative, *positive)]))
+
+    (layer,), _ = read(tmp_path, text.replace('NegativeROA="0"', 'NegativeROA="1"', 1))
+
+    assert [shape.geometry.area for shape in layer.shapes] == areas
+    assert {shape.group for shape in layer.shapes} == {"" if positive else "ignore"}
+
+
+def test_a_layer_of_holes_spares_islands_and_accounts_for_every_shape(tmp_path):
+    tumour = Layer("tumour", (Shape(SQUARE), Shape(shapely.box(50, 50, 60, 60))))
+    holes = Layer("negative", (Shape(shapely.box(40, 40, 70, 70)), Shape(disc(500, 500, 9))))
+    (tmp_path / "a.json").write_bytes(dump_layers([tumour, holes]))
+
+    (result,) = convert(tmp_path / "a.json", tmp_path / "b.json", holes_layer="negative")
+
+    assert [shape.geometry.area for shape in read_layers(tmp_path / "b.json")[0].shapes] == [
+        9100,
+        100,
+    ]
+    assert (result.kept, result.left_out) == (3, 1)
+
+
+def test_odd_shapes_neither_sink_a_file_nor_add_area(tmp_path):
+    def ring(area):
+        return list(area.exterior.coords)
+
+    stray_hole = {"type": "Polygon", "coordinates": [ring(SQUARE), ring(disc(500, 500, 9))]}
+    nowhere = {"type": "Polygon", "coordinates": [[(0, 0), (float("nan"), 1), (5, 5), (0, 0)]]}
+    nested = shapely.geometry.mapping(
+        shapely.GeometryCollection([shapely.GeometryCollection([SQUARE])])
+    )
+    geometries = [stray_hole, nowhere, {"type": "Point", "coordinates": [1e300, 0]}, nested]
+    features = [
+        {"type": "Feature", "geometry": own, "properties": {"class": "a"}} for own in geometries
+    ]
+    (tmp_path / "a.json").write_text(json.dumps(features))
+
+    (result,) = convert(tmp_path / "a.json", tmp_path / "a.xml")
+
+    (layer,) = read_layers(tmp_path / "a.xml")
+    assert (layer.name, [shape.geometry.area for shape in layer.shapes]) == ("a", [10_000] * 2)
+    assert (result.kept, result.left_out) == (2, 2)
+
+
+def test_the_parts_of_a_shape_do_not_each_claim_its_id_and_measurements(tmp_path):
+    area = shapely.MultiPolygon([SQUARE, disc(300, 300, 9)])
+    identifier, facts = "0d19ff10-fcfd-4eb2-ab75-c04a1141fba3", {"Area": 162, "by": {"who": "A"}}
+
+    layers, _ = through(
+        tmp_path, [Layer("a", (Shape(area, "", facts, identifier),))], "dsa", "geojson"
+    )
+
+    assert [(s.id, s.properties) for s in layers[0].shapes] == [(identifier, facts), ("", {})]
+
+
+def test_classes_with_digits_survive_ndpa(tmp_path):
+    names = ["CD3", "CD4", "CD8", "CD20", "Gleason 3"]
+
+    layers, _ = through(tmp_path, [Layer(name, (Shape(SQUARE),)) for name in names], "ndpa")
+
+    assert [layer.name for layer in layers] == names
+
+
+def test_choosing_a_class_of_cells_keeps_their_nuclei(tmp_path):
+    nucleus = shapely.geometry.mapping(shapely.box(20, 20, 40, 40))
+    cell = feature(SQUARE, {"classification": "T"}, nucleusGeometry=nucleus)
+    (tmp_path / "a.json").write_text(json.dumps(cell))
+
+    results = [
+        convert(tmp_path / "a.json", tmp_path / f"{n}.geojson", layers=n)
+        for n in ("T", "T nucleus")
+    ]
+
+    assert "nucleusGeometry" in (tmp_path / "T.geojson").read_text()
+    assert [(result.kept, result.left_out) for (result,) in results] == [(1, 0), (1, 0)]
+
+
+def test_output_beside_slides_harms_none_and_is_not_converted_again(tmp_path):
+    slide = write_hamamatsu(tmp_path / "a.tif").read_bytes()
+    (tmp_path / "a.xml").write_text(aperio(("a", [SQUARE])))
+
+    for to, folder in [("geojson", "out"), ("geojson", "out"), ("mask", "."), ("mask", ".")]:
+        convert(tmp_path, tmp_path / folder, to=to, overwrite=True)
+    convert(tmp_path / "a.xml", f"{tmp_path}/out/", to="ndpa")
+
+    assert (tmp_path / "a_mask.tif").exists() and (tmp_path / "out/a.tif.ndpa").exists()
+    assert not list(tmp_path.glob("**/out/out")) and not list(tmp_path.glob("*_mask_mask*"))
+    with pytest.raises(InputError, match="may be a slide"):
+        convert(tmp_path / "a.xml", tmp_path / "a.tif", overwrite=True)
+    assert (tmp_path / "a.tif").read_bytes() == slide

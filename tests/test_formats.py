@@ -127,7 +127,7 @@ def test_dsa_keeps_holes_and_any_name(tmp_path_factory, name):
         ("a.xml", aperio(("a", [SQUARE]))[:-30], "not well-formed"),
         ("a.xml", "<html/>", "not Aperio"),
         ("a.xml", aperio(("a", [SQUARE])).replace('X="10.5"', 'X="left"'), "line 1"),
-        ("a.xml", aperio(("a", [SQUARE])).replace('X="10.5"', 'X="nan"'), "coordinate"),
+        ("a.xml", "<Annotations><Note/></Annotations>", "not Aperio"),
         ("a.json", "[{", "not valid JSON"),
         ("a.json", "[" * 100_000, "not valid JSON"),
         ("a.json", '{"type": "FeatureCollection"}', "'features' is missing"),

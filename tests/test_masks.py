@@ -18,6 +18,7 @@ from histoloop.core.layers import Layer, Shape
 from histoloop.formats.annotations import read_layers, write_layers
 from histoloop.formats.context import Context
 from histoloop.formats.dsa import dump_layers
+from histoloop.jobs.converting import Choice
 from histoloop.jobs.options import Scale
 from histoloop.jobs.outlined import gather
 from histoloop.outlines.label_tracing import LabelTracer
@@ -44,7 +45,7 @@ def layer(name, *areas):
 
 
 def areas_in(path, **settings):
-    layers = read_layers(path, Context(**settings))
+    layers = Choice().apply("a", read_layers(path, context := Context(**settings)), context)
     return {la.name: [shape.geometry.area for shape in la.shapes] for la in layers}
 
 
@@ -275,3 +276,56 @@ def test_real_masks_come_back_pixel_for_pixel(tmp_path, folder, count, classes):
             tmp_path / "a.png", read_layers(tmp_path / "a.xml"), original.shape[::-1]
         )
         assert (pixels == original).all()
+
+
+def test_colour_masks_find_their_background(tmp_path):
+    red, black, white = (255, 0, 0, 255), (0, 0, 0, 255), (255, 255, 255, 255)
+    for ground, first, second, expected in (
+        (black, red, white, {"#ff0000": [100], "#ffffff": [25]}),
+        (white, red, black, {"#000000": [25], "#ff0000": [100]}),
+        ((0, 0, 0, 0), black, black, {"class 1": [100, 25]}),
+        (black, (1, 0, 0, 255), (4, 0, 0, 255), {"class 1": [100], "class 4": [25]}),
+    ):
+        pixels = np.full((40, 40, 4), ground, np.uint8)
+        pixels[:10, :10], pixels[20:25, 20:25] = first, second
+        Image.fromarray(pixels).save(tmp_path / "a.png")
+        assert areas_in(tmp_path / "a.png") == expected
+
+
+def tiles(folder, **masks):
+    for name, pixels in masks.items():
+        for kind, image in (("images", paint(60, 40)), ("masks", pixels)):
+            (folder / kind).mkdir(exist_ok=True)
+            Image.fromarray(image).save(folder / kind / f"{name} [x=4096,y=2048,w=60,h=40].png")
+    return [own for _, own in sorted(truths(folder).items())]
+
+
+def test_the_masks_of_a_set_are_judged_together(tmp_path_factory):
+    stripes = np.arange(2400, dtype=np.uint16).reshape(40, 60) // 120
+    full, white = np.full((40, 60), 255, np.uint8), np.full((40, 60, 3), 255, np.uint8)
+    mixed, coloured = np.where(stripes < 5, 1, full), np.where((stripes < 5)[..., None], 9, white)
+    coloured[..., 0] = 255
+
+    for masks, expected in (
+        ({"a": stripes, "b": stripes // 6}, [{"class 1": 19}, {"class 1": 3}]),
+        ({"a": mixed, "b": full}, [{"class 1": 1}]),
+        ({"a": coloured, "b": white}, [{"#ff0909": 1}, {"#ff0909": 0}]),
+    ):
+        assert tiles(tmp_path_factory.mktemp("set"), **masks) == expected
+
+
+def test_label_photos_tissue_masks_and_lone_masks_are_neither_classes_nor_slides(tmp_path):
+    for stem in "ab":
+        write_slide(tmp_path / f"{stem}.tif")
+    (tmp_path / "a.xml").write_text(aperio(("tubule", [disc(99, 99, 50)])))
+    noise = np.random.default_rng(0).integers(0, 255, (70, 90), np.uint8)
+    for name, pixels in (
+        ("labels/b.png", noise),
+        ("masks/b.png", noise > 0),
+        ("masks/c.tif", noise),
+    ):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(pixels).save(tmp_path / name)
+
+    assert [case.name for case in local_cases(tmp_path)] == ["a.tif", "b.tif"]
+    assert truths(tmp_path) == {"a.tif": {"tubule": 1}}

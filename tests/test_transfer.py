@@ -17,7 +17,7 @@ from drawings import APERIO_XSD, VECTOR_FORMATS, everything, manifest, write_ham
 from histoloop import ConversionFailed, InputError, convert, export_annotations, import_annotations
 from histoloop.formats.annotations import read_layers
 from histoloop.formats.dsa import dump_layers
-from histoloop.store.pairing import match
+from histoloop.store.pairing import match, true_slides
 from support import SHARED, aperio, disc, needs_shared, run, write_layers, write_slide
 
 ONE, TWO = disc(200, 200, 50), disc(600, 400, 80)
@@ -123,6 +123,20 @@ def test_a_second_import_adds_only_what_is_new_and_spares_edits(person, item, tm
     assert person.layers(item)[:2] == edited and counts(person, item)[2:] == [("Tubule", 1)]
 
 
+def test_a_small_correction_is_new_and_a_renamed_or_regrouped_shape_is_not(person, item, tmp_path):
+    def send(name, *areas):
+        write_layers(tmp_path / "a.json", **{name: areas})
+        convert(tmp_path / "a.json", tmp_path / "a.geojson", overwrite=True)
+        import_annotations(person.address(), files=tmp_path / "a.geojson")
+        return sum(count for _, count in counts(person, item))
+
+    square, points = shapely.box(0, 0, 600, 600), [(1, 1), (2, 2), (3, 3)]
+
+    assert (send("Layer 1", square), send("tumour", square)) == (1, 1)
+    assert send("tumour", square - shapely.box(9, 9, 12, 12)) == 2
+    assert [send("cells", shapely.MultiPoint(own)) for own in (points[:2], points)] == [4, 5]
+
+
 def test_a_layer_too_large_for_one_request_comes_back_as_one(person, item, tmp_path, monkeypatch):
     monkeypatch.setattr("histoloop.store.girder.annotations._POINTS_PER_LAYER", 200)
     path = write_layers(tmp_path / "a.json", cells=[disc(20 * n, 50, 5) for n in range(1, 8)])
@@ -154,18 +168,36 @@ def test_names_in_the_zip_are_safe_and_distinct_and_lead_back(person, slide, tmp
 @pytest.mark.parametrize(
     ("files", "slides", "expected"),
     [
-        ("a.XML b.tif.ndpa c_mask.png d.xml", "A.svs b.tif c.ndpi", [[0], [1], [2], []]),
-        ("x/a.xml y/a.xml a.xml", "x/a.svs y/a.svs", [[0], [1], [0, 1]]),
-        ("x/a.xml y/a.xml", "y/a.svs", [[], [0]]),
-        ("x/a.xml y/a.xml", "a.svs", [[], []]),
-        ("upload/masks/x/a.png", "images/x/a.png images/y/a.png", [[0]]),
-        ("a.json a-anatomical-structure.json a.run-2.json", "a.ome.tiff", [[0], [0], [0]]),
+        ("a.XML b.tif.ndpa c_mask.png d.xml", "A.svs b.tif c.ndpi", [0, 1, 2, "no slide"]),
+        ("x/a.xml y/a.xml a.xml", "x/a.svs y/a.svs", [0, 1, "could be"]),
+        ("x/a.xml y/a.xml", "y/a.svs", ["another case", 0]),
+        ("patient-2/HE.xml", "patient-1/HE.svs", ["another case"]),
+        ("x/a.xml y/a.xml", "a.svs", ["another folder"] * 2),
+        ("upload/masks/x/a.png xml/y/a.xml", "images/x/a.png svs/y/a.svs", [0, 1]),
+        ("a.json a-anatomical-structure.json a.run-2.json", "a.ome.tiff", [0, 0, 0]),
     ],
 )
 def test_a_file_goes_to_its_own_slide_or_to_none(files, slides, expected):
     trails = [[tuple(name.split("/")) for name in names.split()] for names in (files, slides)]
 
-    assert match(*trails) == expected
+    for found, wanted in zip(match(*trails), expected, strict=True):
+        assert found == wanted or wanted in found
+
+
+def test_masks_and_thumbnails_are_no_slides():
+    names = [
+        "a.svs",
+        "a.jpg",
+        "a_mask.tif",
+        "masks/b.tif",
+        "Annotations/c.tif",
+        "labels/a.png",
+        "d.png",
+    ]
+
+    kept = true_slides([tuple(name.split("/")) for name in names])
+
+    assert [names[index] for index in kept] == ["a.svs", "Annotations/c.tif", "d.png"]
 
 
 def test_histo_clouds_plugins_on_a_folder_tree(person, slide, tmp_path):

@@ -108,3 +108,18 @@ class Viewer:
         with self.saving():
             self.page.click(".modal .h-submit")
         expect(self.page.locator("#h-annotation-name")).to_be_hidden()
+
+    def plot(self, x, y):
+        """Choose the axes of the metadata plot, and return the points that it then draws."""
+        self.page.wait_for_selector(
+            ".h-metadata-plot:not(.loading) .g-widget-metadata-plot-settings"
+        )
+        self.page.click(".g-widget-metadata-plot-settings")
+        for axis, title in (("x", x), ("y", y)):
+            option = self.page.locator(f"#h-plot-series-{axis} option", has_text=title).first
+            self.page.select_option(f"#h-plot-series-{axis}", option.get_attribute("value"))
+        self.page.click(".modal .h-submit")
+        self.page.wait_for_selector(".js-plotly-plot .point")
+        return self.page.eval_on_selector(
+            ".js-plotly-plot", "p => ({x: p.data[0].x, y: p.data[0].y})"
+        )

@@ -52,8 +52,13 @@ def enclosed(ring: Coordinates, holes: Sequence[Coordinates] = ()) -> Geometry:
     if len(ring) < 3:
         return Polygon()
     area = Polygon(ring, [hole for hole in holes if len(hole) >= 3])
-    # "structure" keeps the loop filled where a pen stroke runs past its own start.
-    return area if area.is_valid else as_area(shapely.make_valid(area, method="structure"))
+    if area.is_valid:
+        return area
+    # "structure" keeps the loop filled where a pen stroke runs past its own start. It would also
+    # turn a hole that lies outside into an area, so each ring is mended by itself.
+    rings = shapely.polygons(shapely.get_rings(area))
+    outer, *inner = shapely.make_valid(rings, method="structure", keep_collapsed=False)
+    return as_area(outer - shapely.union_all(inner) if inner else outer)
 
 
 def polygons_from(points: Coordinates, ring_sizes: Indices, owners: Indices) -> Geometries:
@@ -156,3 +161,16 @@ def merged(geometries: Sequence[Geometry]) -> Geometry:
         for part in polygons_of(shapely.union_all([geometries[index] for index in group]))
     ]
     return shapely.MultiPolygon(parts)
+
+
+def edges(areas: Geometries) -> tuple[Coordinates, Coordinates, NDArray[np.intp]]:
+    """Each edge's start, end and area. An area's outlines turn one way, its holes the other."""
+    # Taking an area apart copies it three times, and most are one ring already.
+    is_ring = shapely.get_type_id(areas) == shapely.GeometryType.POLYGON
+    is_ring &= shapely.get_num_interior_rings(areas) == 0
+    parts, area = shapely.get_parts(shapely.orient_polygons(areas[~is_ring]), return_index=True)
+    rings, part = shapely.get_rings(parts, return_index=True)
+    owner = np.append(np.flatnonzero(is_ring), np.flatnonzero(~is_ring)[area][part])
+    points, ring = shapely.get_coordinates(np.append(areas[is_ring], rings), return_index=True)
+    first = np.flatnonzero(ring[:-1] == ring[1:])
+    return points.take(first, axis=0), points.take(first + 1, axis=0), owner[ring[first]]

@@ -92,3 +92,5 @@ class Scan(NamedTuple):
     """The first pixel's place in OpenSlide's frame, which has a margin for MRXS and SCN."""
     centre_nm: tuple[float, float] | None = None
     """From the centre of the glass to the centre of the image, as Hamamatsu states it."""
+    name: str = ""
+    """Of the slide's file."""

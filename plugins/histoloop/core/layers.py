@@ -19,6 +19,8 @@ DOUBTS = "doubtful places"
 MARKS = (REVIEWED, SLIDE_REVIEWED, DOUBTS)
 HEATMAP_ENDING = "-heatmap"
 UNNAMED_GROUP = "default"
+CELL, NUCLEUS_OF = "cell", "nucleusOf"
+"""Properties. A cell's nucleus is a shape in a layer of its own, which bears the cell's mark."""
 
 
 class Figure(NamedTuple):
@@ -84,6 +86,8 @@ class Layer:
     """DSA elements that are no shapes, such as heatmaps and images, as they were read."""
     mpp: float | None = None
     """The pixel size that its file states."""
+    is_bare_value: bool = False
+    """Whether it is a value of a mask that does not say what its values mean."""
 
 
 @lru_cache(maxsize=4096)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -82,6 +83,10 @@ def _read_xml(path: Path, context: Context) -> list[Layer] | None:
     if reader is aperio.read:
         vertex = next(xml_text.elements(path, "Vertex", "V", at="start"), None)
         reader = halo.read if vertex is not None and vertex.tag == "V" else reader
+        # Other programs use this root too.
+        tags = [element.tag for element in islice(xml_text.elements(path, at="start"), 2)]
+        if vertex is None and tags[1:] not in ([], ["Annotation"]):
+            return None
     return reader(path, context) if reader else None
 
 
@@ -107,7 +112,7 @@ def without_collapsed(layer: Layer, notes: Notes) -> Layer:
     kept = []
     for shape, is_empty in zip(layer.shapes, empty, strict=True):
         if is_empty:
-            notes.left_out("outlines that enclose no area", layer, shape)
+            notes.left_out("shapes that have no area or no valid position", layer, shape)
         else:
             kept.append(shape)
     return replace(layer, shapes=tuple(kept))

@@ -114,11 +114,15 @@ def _values(element: Element, headers: Mapping[str, str]) -> dict[str, Any]:
 def _sketch(region: Element, headers: Mapping[str, str]) -> sketches.Sketch:
     # QuPath scripts keep a class number in Type, and the kind of shape in GeoShape.
     kind = region.get("GeoShape", "").lower() or _KINDS.get(region.get("Type", ""), "area")
-    points = _vertices(region)
+    points, values, label = _vertices(region), _values(region, headers), region.get("Text", "")
+    # ImageScope's own column for notes, and a column without a heading, often hold the class.
+    note = next((key for key in values if key == _DESCRIPTION or key.isdecimal()), None)
+    if not label and note and isinstance(values[note], str):
+        label = values.pop(note)
     return sketches.Sketch(
         _outline(kind, points),
-        properties=_values(region, headers),
-        label=region.get("Text", ""),
+        properties=values,
+        label=label,
         is_arrow=kind == "arrow" and len(points) == 2,
     )
 

@@ -14,7 +14,7 @@ from histoloop.core.colours import FIRST_COLOUR
 from histoloop.core.layers import Figure, Layer
 from histoloop.formats.context import Context
 from histoloop.formats.shapes import sketches
-from histoloop.formats.shapes.classes import by_group, named, one_per_name
+from histoloop.formats.shapes.classes import one_per_class
 from histoloop.formats.shapes.pieces import Abilities, Piece, pieces
 from histoloop.formats.syntax import json_text
 from histoloop.formats.syntax.colours import from_css, to_hex
@@ -120,7 +120,7 @@ def _spline(controls: Coordinates) -> Coordinates:
 
 def write(layers: Sequence[Layer], context: Context) -> Iterator[bytes]:
     notes, corner = context.notes, _corner(context)
-    layers = one_per_name(named(by_group(layers, notes), notes, spare_one=True), notes)
+    layers = one_per_class(layers, notes, spare_one=True)
     # A group that is really called None gets a space, which is stripped on reading.
     groups = {layer.name: layer.name + " " * (layer.name == _NO_GROUP) for layer in layers}
     groups[""] = _NO_GROUP

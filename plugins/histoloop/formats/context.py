@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from histoloop.core.grid import Scan
-from histoloop.core.layers import Layer, Shape
+from histoloop.core.layers import NUCLEUS_OF, Layer, Shape
 
 MaskValues: TypeAlias = Literal["classes", "instances"]
 
@@ -23,11 +23,13 @@ class Notes:
 
     def __init__(self) -> None:
         self.shapes_left_out = 0
+        self.shapes_made_holes = 0
         self._entries: dict[str, _Entry] = {}
 
     def left_out(self, what: str, layer: Layer, shape: Shape | None = None) -> None:
         """A shape that is not in the result. `what` is a plural, such as "points"."""
-        self.shapes_left_out += 1
+        # A nucleus is a part of its cell.
+        self.shapes_left_out += not (shape and NUCLEUS_OF in shape.properties)
         self.count(f"Left out {what}", layer, shape)
 
     def count(self, text: str, layer: Layer, shape: Shape | None = None) -> None:

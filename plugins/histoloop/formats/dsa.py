@@ -24,8 +24,9 @@ _EMPTY_COLOUR = "lineColor"
 
 
 def is_dsa(found: object) -> bool:
-    entries = found[:1] if isinstance(found, list) else [found]
-    return all(isinstance(e, dict) and ("elements" in e or "annotation" in e) for e in entries)
+    entries = found if isinstance(found, list) else [found]
+    marks = (isinstance(e, dict) and ("elements" in e or "annotation" in e) for e in entries)
+    return not entries or any(marks)
 
 
 def documents_in(found: Any) -> list[Document]:
@@ -33,6 +34,9 @@ def documents_in(found: Any) -> list[Document]:
     documents = []
     for entry in found if isinstance(found, list) else [found]:
         document = entry.get("annotation", entry) if isinstance(entry, dict) else None
+        # The schema allows a document without elements, but a server's listing is not one.
+        if isinstance(document, dict) and "name" in document and "_id" not in entry:
+            document.setdefault("elements", [])
         if not isinstance(document, dict) or not isinstance(document.get("elements"), list):
             raise ValueError("one of its DSA documents has no list of elements")
         page = entry.get("_elementQuery")
@@ -80,7 +84,7 @@ def _sketch(element: Document) -> sketches.Sketch:
         dict(element.get("user") or {}),
         str(element.get("id") or ""),
         str(label.get("value", "") if isinstance(label, dict) else label),
-        from_css(str(element.get("lineColor"))),
+        from_css(str(element.get("lineColor", element.get("fillColor")))),
         element["type"] == "arrow",
         element,
     )
@@ -91,7 +95,7 @@ def _outline(element: Document) -> Geometry | Figure | list[Coordinates]:
     if kind in ("polyline", "arrow"):
         points, closed = as_points(element["points"]), element.get("closed")
         # Some tools leave `closed` out, though they mean an area.
-        if closed or (closed is None and sketches.ends_meet(points)):
+        if closed or (closed is None and (element.get("holes") or sketches.ends_meet(points))):
             return [points, *map(as_points, element.get("holes") or ())]
         return sketches.line(points)
     centre = as_points([element["center"]])
@@ -144,8 +148,10 @@ def _heading(layer: Layer) -> Document:
 
 def _elements(layer: Layer, notes: Notes) -> Iterator[Document]:
     yield from elements_of(layer, notes)
-    yield from map(dict, layer.overlays)
     # The server fails on a heatmap without points.
+    yield from (
+        dict(own) for own in layer.overlays if own["type"] != "heatmap" or own.get("points")
+    )
     if layer.heatmap and len(layer.heatmap.points):
         yield _heatmap_element(layer.heatmap, layer)
 

@@ -11,14 +11,11 @@ from histoloop.core.arrays import Coordinates
 from histoloop.core.colours import FIRST_COLOUR, Colour
 from histoloop.core.layers import DOUBTS, Layer, Shape
 from histoloop.formats.context import Notes
+from histoloop.formats.geojson import UUID, UUID_KEY
 from histoloop.formats.shapes.pieces import Abilities, Piece, pieces
 from histoloop.formats.syntax.colours import from_css
 
 Document: TypeAlias = dict[str, Any]
-
-UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
-UUID_KEY = "uuid"
-"""The property that keeps QuPath's id, which is not a valid one here."""
 
 _ABLE = Abilities(
     ("rectangle", "ellipse", "circle", "line", "arrow"),

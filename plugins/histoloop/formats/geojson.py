@@ -1,6 +1,7 @@
 """Reading GeoJSON: that of every QuPath version, and HuBMAP's, which is QuPath 0.2's."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,16 +12,18 @@ from shapely import Geometry
 from histoloop.core.arrays import Coordinates
 from histoloop.core.colours import Colour
 from histoloop.core.geometry import as_area, enclosed
-from histoloop.core.layers import Figure, Layer
-from histoloop.formats.dsa_elements import UUID
+from histoloop.core.layers import CELL, NUCLEUS_OF, Figure, Layer
 from histoloop.formats.shapes import sketches
+from histoloop.formats.syntax import json_text
 from histoloop.formats.syntax.colours import from_css, from_packed
-from histoloop.formats.syntax.coordinates import as_points, checked
+from histoloop.formats.syntax.coordinates import are_placed, as_points
 
 LAYERS = "layers"
 """Our own member of a collection. It keeps empty layers, their order and their descriptions."""
-KIND, PLANE, CELL, NUCLEUS_OF = "objectType", "plane", "cell", "nucleusOf"
-"""Properties. A cell's nucleus is a shape in a layer of its own, which bears the cell's mark."""
+KIND, PLANE = "objectType", "plane"
+UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+UUID_KEY = "uuid"
+"""The property that keeps QuPath's id where that is not a valid one."""
 NUCLEUS_ENDING = " nucleus"
 
 _GEOMETRIES = {"Point", "LineString", "Polygon"}
@@ -33,6 +36,8 @@ _OLD_KINDS = {
     "TMACoreObject": "tmaCore",
     "PathRootObject": "root",
 }
+# Other programs than QuPath use the later ones.
+_CLASS_KEYS = ("classification", "class", "class_name", "className")
 _STRUCTURE = {KIND, "object_type", "classification", "name", "color", "colorRGB"}
 _STRUCTURE |= {"measurements", "metadata", "childObjects", "children"}
 
@@ -54,7 +59,15 @@ def to_layers(found: Any) -> list[Layer]:
                 members.setdefault(name, []).append(sketch)
                 if name not in layers or not layers[name].colour:
                     layers[name] = replace(layers.get(name, Layer(name)), colour=colour)
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (
+        KeyError,
+        IndexError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ValueError(f"feature {number or 1} is malformed: {cause}") from error
     return [
@@ -108,12 +121,12 @@ def _sketches(
 ) -> Iterator[tuple[str, Colour | None, sketches.Sketch]]:
     """The feature's shapes, each with its class and that class's colour."""
     given, geometry = feature.get("properties") or {}, feature.get("geometry") or {}
-    name, colour = _class(given.get("classification"))
+    name, colour = _class(next(filter(None, map(given.get, _CLASS_KEYS)), None))
     own_colour, properties = _colour(given), _properties(feature, given)
     identifier = str(feature.get("id") or "")
     if nucleus := feature.get("nucleusGeometry"):
         properties[CELL] = f"#{number}"
-    for part in geometry.get("geometries") or [geometry]:
+    for part in _members(geometry):
         yield (
             name,
             colour or own_colour,
@@ -121,7 +134,7 @@ def _sketches(
                 _outline(part),
                 properties=properties,
                 id=identifier if UUID.fullmatch(identifier) else "",
-                label=str(given.get("name") or ""),
+                label=str(given.get("name") or _text(given.get("label"))),
                 colour=own_colour,
                 is_arrow=bool(part.get("isArrow")),
             ),
@@ -131,12 +144,22 @@ def _sketches(
         yield (name + NUCLEUS_ENDING).strip(), colour, sketches.Sketch(_outline(nucleus), "", mark)
 
 
+def _members(geometry: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [own for part in geometry.get("geometries") or () for own in _members(part)] or [
+        geometry
+    ]
+
+
 def _class(classification: Any) -> tuple[str, Colour | None]:
     if not isinstance(classification, dict):
         classification = {"names" if isinstance(classification, list) else "name": classification}
     # QuPath joins the parts of a derived class in this way.
     name = classification.get("name") or ": ".join(map(str, classification.get("names") or ()))
     return str(name).strip(), _colour(classification)
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
 
 
 def _colour(entry: Mapping[str, Any]) -> Colour | None:
@@ -153,7 +176,7 @@ def _properties(feature: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
     if not properties.get("isLocked"):
         properties.pop("isLocked", None)
     if isinstance(metadata := given.get("metadata"), dict):
-        properties |= metadata
+        properties |= {key: _nested(value) for key, value in metadata.items()}
     measurements = given.get("measurements") or {}
     if isinstance(measurements, list):
         measurements = {entry["name"]: entry.get("value") for entry in measurements}
@@ -169,6 +192,11 @@ def _properties(feature: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
     return properties
 
 
+def _nested(value: object) -> object:
+    """QuPath's metadata holds only text."""
+    return json_text.from_text(_text(value)) if _text(value).startswith(("[", "{")) else value
+
+
 def _outline(geometry: Mapping[str, Any]) -> Geometry | Figure | list[Coordinates]:
     kind, listed = geometry.get("type"), geometry.get("coordinates")
     if not listed:
@@ -180,7 +208,9 @@ def _outline(geometry: Mapping[str, Any]) -> Geometry | Figure | list[Coordinate
         is_rectangle = len(rings) == 1 and geometry.get("isRectangle")
         return sketches.rectangle_or_ring(rings[0]) if is_rectangle else rings
     if kind == "MultiPolygon":
-        parts = [[checked(as_points(ring)) for ring in rings] for rings in listed if rings]
+        parts = [[as_points(ring) for ring in rings] for rings in listed if rings]
+        if not all(are_placed(ring) for rings in parts for ring in rings):
+            return shapely.Polygon()
         areas = [enclosed(outer, holes) for outer, *holes in parts]
         whole = as_area(shapely.GeometryCollection(areas))
         return whole if whole.is_valid else as_area(shapely.union_all(areas))
@@ -190,7 +220,8 @@ def _outline(geometry: Mapping[str, Any]) -> Geometry | Figure | list[Coordinate
         is_ring = len(points) > 3 and (points[0] == points[-1]).all()
         return sketches.freehand(points) if is_ring else sketches.line(points)
     if kind == "MultiLineString":
-        return shapely.MultiLineString([checked(as_points(one)) for one in listed if len(one) > 1])
+        lines = [as_points(one) for one in listed if len(one) > 1]
+        return shapely.MultiLineString(lines if all(map(are_placed, lines)) else None)
     if kind not in ("Point", "MultiPoint"):
         raise ValueError(f"{kind!r} is not a type of geometry")
     return sketches.marks(as_points([listed] if kind == "Point" else listed))

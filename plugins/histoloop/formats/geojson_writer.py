@@ -10,11 +10,10 @@ import shapely
 from shapely import Geometry
 
 from histoloop.core.geometry import rings_of, rounded
-from histoloop.core.layers import Layer, Shape
+from histoloop.core.layers import CELL, NUCLEUS_OF, Layer, Shape
 from histoloop.formats.context import Context, Notes
-from histoloop.formats.dsa_elements import UUID, UUID_KEY
-from histoloop.formats.geojson import CELL, KIND, LAYERS, NUCLEUS_OF, PLANE
-from histoloop.formats.shapes.classes import by_group, named, one_per_name
+from histoloop.formats.geojson import KIND, LAYERS, PLANE, UUID, UUID_KEY
+from histoloop.formats.shapes.classes import one_per_class
 from histoloop.formats.shapes.pieces import BATCH, figure_name, upright
 from histoloop.formats.syntax import json_text
 
@@ -25,7 +24,7 @@ _FLAGS = ("isLocked", "isMissing")
 def write(layers: Sequence[Layer], context: Context) -> Iterator[bytes]:
     notes = context.notes
     layers, nuclei = _without_nuclei(layers)
-    layers = one_per_name(named(by_group(layers, notes), notes, spare_one=True), notes)
+    layers = one_per_class(layers, notes, spare_one=True)
     heading = {"type": "FeatureCollection", LAYERS: [_declaration(layer) for layer in layers]}
     yield json_text.dump(heading)[:-1] + b',"features":['
     separator = b"\n"
@@ -130,5 +129,8 @@ def _sorted_out(values: Mapping[str, Any]) -> dict[str, Any]:
             if isinstance(value, int) or math.isfinite(value):
                 properties.setdefault("measurements", {})[key] = value
         elif value is not None:
-            properties.setdefault("metadata", {})[key] = value
+            is_plain = isinstance(value, str | bool)
+            properties.setdefault("metadata", {})[key] = (
+                value if is_plain else json_text.to_text(value)
+            )
     return properties

@@ -5,21 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from histoloop.core.errors import InputError
-from histoloop.core.layers import IGNORE, Layer
+from histoloop.core.layers import Layer, name_key
+from histoloop.formats.masks.meaning import mask_classes, value_name
 
-_BY_PLACE = re.compile(r"(Layer ?\d+)?")
-_BY_VALUE = re.compile(r"class (\d{1,10})")
-_BY_COLOUR = re.compile(r"#[0-9a-f]{6}")
-
-
-def value_name(value: int) -> str:
-    return f"class {value}"
+_BY_PLACE = re.compile(r"(layer ?\d+)?")
 
 
-def mask_classes(layers: Sequence[Layer]) -> list[str]:
-    """The names of these layers if they are all a mask's values or colours, and else none."""
-    names = [layer.name for layer in layers if layer.name != IGNORE]
-    return names if all(_BY_VALUE.fullmatch(n) or _BY_COLOUR.fullmatch(n) for n in names) else []
+def is_numbered(name: str) -> bool:
+    """Whether a layer is called only by its place, or nothing at all."""
+    return bool(_BY_PLACE.fullmatch(name_key(name)))
 
 
 def with_names(
@@ -31,7 +25,7 @@ def with_names(
     """
     if names and (classes := mask_classes(layers)):
         return _by_value(place, layers, classes, names)
-    numbered = [index for index, layer in enumerate(layers) if _BY_PLACE.fullmatch(layer.name)]
+    numbered = [index for index, layer in enumerate(layers) if is_numbered(layer.name)]
     nameless = [index for index in numbered if not layers[index].name]
     if not names or not numbered:
         return list(layers)

@@ -12,7 +12,7 @@ from histoloop.core.colours import FIRST_COLOUR
 from histoloop.core.layers import Figure, Layer
 from histoloop.formats.context import Context
 from histoloop.formats.shapes import sketches
-from histoloop.formats.shapes.classes import by_group, named, one_per_name
+from histoloop.formats.shapes.classes import one_per_class
 from histoloop.formats.shapes.pieces import Abilities, Piece, pieces
 from histoloop.formats.syntax.colours import from_css, to_hex
 from histoloop.formats.syntax.coordinates import spelled_points
@@ -36,7 +36,7 @@ _TYPES = {
     "area": ("freehand", "Freehand"),
     "line": ("freehand", "FreehandLine"),
 }
-_FEWEST_NUMBERED = 4
+_FEWEST_NUMBERED, _MOST_CLASSES = 4, 20
 
 _listed = PointReader("pointlist/point", "x/text()", "y/text()")
 
@@ -82,6 +82,8 @@ def read(path: Path, context: Context) -> list[Layer]:
                 )
             titled.append((view.findtext("title", "").strip(), sketch))
     are_numbers = _are_numbered([title for title, _ in titled if title])
+    if are_numbers:
+        context.notes.say("The titles only number the shapes, so they became labels")
     members: dict[tuple[str, object], list[sketches.Sketch]] = {}
     for title, sketch in titled:
         if are_numbers:
@@ -97,8 +99,11 @@ def read(path: Path, context: Context) -> list[Layer]:
 
 
 def _are_numbered(titles: Sequence[str]) -> bool:
-    have_digits = all(any(map(str.isdecimal, title)) for title in titles)
-    return have_digits and len(set(titles)) == len(titles) >= _FEWEST_NUMBERED
+    """`1`, `2` and `3a`, or many of `ROI n`, name shapes. `CD4` and `Gleason 3` are classes."""
+    if len(set(titles)) < len(titles) or not all(any(map(str.isdecimal, t)) for t in titles):
+        return False
+    leading = sum(title[0].isdecimal() for title in titles)
+    return len(titles) > _MOST_CLASSES or leading >= max(_FEWEST_NUMBERED, len(titles) / 2)
 
 
 def _outline(annotation: Element, glass: _Glass) -> Geometry | Figure | list[Coordinates]:
@@ -127,7 +132,7 @@ def write(layers: Sequence[Layer], context: Context) -> Iterator[bytes]:
     glass, notes = _glass(context), context.notes
     yield DECLARATION + b"<annotations>\n"
     number = 0
-    for layer in one_per_name(named(by_group(layers, notes), notes, spare_one=True), notes):
+    for layer in one_per_class(layers, notes, spare_one=True):
         if not layer.shapes:
             notes.count("Dropped empty layers", layer)
         for piece in pieces(layer, _ABLE, notes):

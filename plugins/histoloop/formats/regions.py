@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from histoloop.core.arrays import Coordinates
-from histoloop.core.layers import Layer
+from histoloop.core.layers import IGNORE, Layer
 from histoloop.formats.context import Notes
 from histoloop.formats.shapes.holes import with_holes
 from histoloop.formats.shapes.pieces import Piece
@@ -30,8 +30,21 @@ class Regions:
             colour=from_windows(annotation.get("LineColor", "")),
             is_visible=annotation.get("Visible", "").lower() not in ("0", "false"),
         )
-        whole = replace(layer, shapes=finished(self._positive))
-        return with_holes(whole, finished(self._negative), notes)
+        layer = replace(layer, shapes=finished(self._positive))
+        if not (holes := finished(self._negative)):
+            return layer
+        if not layer.shapes:
+            notes.count(
+                f"Put negative regions that are alone in a layer in the group {IGNORE!r}", layer
+            )
+            return replace(layer, shapes=tuple(replace(hole, group=IGNORE) for hole in holes))
+        (layer,), unused = with_holes([layer], holes)
+        for hole in unused:
+            notes.count("Dropped negative regions that cut no outline of their layer", layer, hole)
+        for hole in holes:
+            if hole.label or hole.properties:
+                notes.count("Dropped the labels and properties of holes", layer, hole)
+        return layer
 
 
 def with_negatives(pieces: Iterator[Piece]) -> Iterator[tuple[Piece, bool]]:

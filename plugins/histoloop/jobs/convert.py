@@ -1,24 +1,22 @@
 """Convert annotation files from one viewer's format to another's."""
 
 import filecmp
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Annotated
 
 from histoloop.core.errors import InputError, quoted
-from histoloop.core.files import check_writable, distinct_paths, replacing
+from histoloop.core.files import replacing
 from histoloop.formats.annotations import (
-    FORMAT_OF_ENDING,
     Format,
     NotAnnotations,
-    ending_of,
     read_layers,
 )
 from histoloop.formats.context import Context
 from histoloop.jobs.arguments import Names, job
 from histoloop.jobs.asks import Ask
+from histoloop.jobs.converted_names import Outputs, plan_outputs
 from histoloop.jobs.converting import (
     Choice,
     ClassesFrom,
@@ -34,7 +32,6 @@ from histoloop.jobs.converting import (
 from histoloop.slides.companions import suffix_of
 from histoloop.store.annotation_files import AnnotationFile, annotation_files
 from histoloop.store.locations import Location, is_address
-from histoloop.store.pairing import slide_stem
 from histoloop.store.slide_search import slides_of
 
 
@@ -81,34 +78,24 @@ def convert(
         raise InputError("To put annotations on a server's slides, use import-annotations.")
     choice = Choice.of(layers, names, holes_layer, classes_from)
     with annotation_files(source) as files:
-        is_one = len(files) == 1 and files[0].is_chosen
-        is_to_file = not Path(output).is_dir() and suffix_of(str(output)) in FORMAT_OF_ENDING
-        if is_to_file and len(files) > 1:
-            raise InputError(f"{source} holds several files, so {output} has to be a folder.")
-        is_to_file |= is_one and not Path(output).is_dir() and not str(output).endswith("/")
-        to = to or (FORMAT_OF_ENDING.get(suffix_of(str(output))) if is_to_file else None)
-        if not to:
-            raise InputError(
-                f"The format does not follow from the name {output}. Give it with --to."
-            )
-        targets = [Path(output)] * len(files) if is_to_file else _targets(files, Path(output), to)
-        task = _Task(to, choice, overwrite)
-        results = []
-        for file, target, scan in zip(files, targets, slides_of(files, source, slide), strict=True):
+        plan = plan_outputs(files, source, Path(output), to, is_folder=str(output).endswith("/"))
+        task, results = _Task(plan, choice, overwrite), []
+        scans = slides_of(list(plan.targets), source, slide)
+        for file, scan in zip(plan.targets, scans, strict=True):
             context = Context(cache(scan), downsample=downsample, mask_values=mask_values)
-            results.append(attempt(file.name, context, partial(task.run, file, target, context)))
+            results.append(attempt(file.name, context, partial(task.run, file, context)))
     wanted = f"a layer called {quoted(choice.layers)}" if choice.layers and files else "annotations"
     return finish(results, nothing=f"{source} holds no file with {wanted}.")
 
 
 @dataclass(frozen=True)
 class _Task:
-    to: Format
+    plan: Outputs
     choice: Choice
     overwrite: bool
 
-    def run(self, file: AnnotationFile, target: Path, context: Context) -> Converted:
-        check_writable(target)
+    def run(self, file: AnnotationFile, context: Context) -> Converted:
+        target = self.plan.target(file, context)
         with file.open() as path:
             if target.exists() and target.samefile(path):
                 raise InputError(f"{target} would replace itself. Choose another output.")
@@ -122,22 +109,9 @@ class _Task:
             return Converted(file.name, "passed over", "it has none of the chosen layers")
         with replacing(target) as draft:
             as_png = suffix_of(target.name) == ".png"
-            kept = write_file(file.name, draft, chosen, self.to, context, as_png=as_png)
+            kept = write_file(file.name, draft, chosen, self.plan.to, context, as_png=as_png)
             # It may be someone's only copy of their work.
-            if target.exists() and not (
-                self.overwrite or filecmp.cmp(draft, target, shallow=False)
-            ):
+            is_free = self.overwrite or not target.exists()
+            if not is_free and not filecmp.cmp(draft, target, shallow=False):
                 raise InputError(f"{target} exists and differs. To replace it, add --overwrite.")
         return Converted(file.name, "converted", str(target), kept)
-
-
-def _targets(files: Sequence[AnnotationFile], folder: Path, to: Format) -> list[Path]:
-    """The same tree. Files that share a stem keep their old endings before the new one."""
-    names = [[_stem(file.trail[-1]), file.trail[-1]] for file in files]
-    paths = distinct_paths([file.trail[:-1] for file in files], names, ending_of(to))
-    return [folder / path for path in paths]
-
-
-def _stem(name: str) -> str:
-    stem = name[: -len(suffix_of(name)) or None]
-    return slide_stem(stem) if suffix_of(name) == ".ndpa" else stem

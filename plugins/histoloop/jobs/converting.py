@@ -6,18 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
-import numpy as np
-import shapely
 from pydantic import Field
 
 from histoloop.core.errors import InputError, failures, quoted
-from histoloop.core.layers import Layer, Shape, has_group, name_key
+from histoloop.core.layers import CELL, NUCLEUS_OF, Layer, Shape, has_group, name_key
 from histoloop.formats.annotations import Format, write_layers
-from histoloop.formats.context import Context, MaskValues
-from histoloop.formats.geojson import NUCLEUS_OF
+from histoloop.formats.context import Context, MaskValues, Notes
+from histoloop.formats.masks.meaning import interpreted, is_bare_mask
 from histoloop.formats.naming import with_names
 from histoloop.formats.shapes.classes import split
-from histoloop.formats.shapes.holes import cut
+from histoloop.formats.shapes.holes import with_holes
 from histoloop.formats.syntax.colours import to_hex
 from histoloop.jobs.arguments import Names, name_list
 from histoloop.jobs.asks import Ask, slide_or_folder
@@ -87,11 +85,13 @@ class Choice:
         )
 
     def apply(self, place: str, layers: Sequence[Layer], context: Context) -> list[Layer]:
+        if is_bare_mask(layers):
+            (layers,) = interpreted([layers], context.notes)
         if self.classes_from != "layer":
             layers = [part for layer in layers for part in _by(self.classes_from, layer)]
         layers = with_names(place, layers, self.names, spare=True)
         if self.holes_layer:
-            layers = _with_holes_of(self.holes_layer, layers, context)
+            layers = _with_holes_of(self.holes_layer, layers, context.notes)
         return self._chosen(layers, context) if self.layers else layers
 
     def _chosen(self, layers: Sequence[Layer], context: Context) -> list[Layer]:
@@ -111,7 +111,7 @@ class Choice:
         if missing := [name for name in self.layers if name_key(name) not in present]:
             others = quoted(dict.fromkeys(layer.name or "(nameless)" for layer in layers))
             context.notes.say(f"It has no layer called {quoted(missing)}; its layers are {others}")
-        return found
+        return _with_cells_whole(found, layers)
 
 
 def _by(classes_from: ClassesFrom, layer: Layer) -> list[Layer]:
@@ -120,18 +120,36 @@ def _by(classes_from: ClassesFrom, layer: Layer) -> list[Layer]:
     return split(layer, lambda shape: to_hex(own) if (own := shape.colour or layer.colour) else "")
 
 
-def _with_holes_of(name: str, layers: Sequence[Layer], context: Context) -> list[Layer]:
+def _with_holes_of(name: str, layers: Sequence[Layer], notes: Notes) -> list[Layer]:
     """Cut one layer's areas out of every other layer, as viewers without holes mean them."""
     rest = [layer for layer in layers if name_key(layer.name) != name_key(name)]
     if len(rest) == len(layers):
-        context.notes.say(f"It has no layer called {name!r} to cut holes with")
-    holes = [s.geometry for la in layers if name_key(la.name) == name_key(name) for s in la.shapes]
-    cutters = np.array([hole for hole in holes if hole.area], dtype=object)
-    tree, result = shapely.STRtree(cutters), []
-    for layer in rest:
-        areas = np.array([shape.geometry for shape in layer.shapes], dtype=object)
-        owners, used = tree.query(np.where(shapely.area(areas) > 0, areas, None), "intersects")  # type: ignore[call-overload]
-        result.append(cut(layer, cutters[used], owners))
+        notes.say(f"It has no layer called {name!r} to cut holes with")
+    holes = [s for layer in layers if name_key(layer.name) == name_key(name) for s in layer.shapes]
+    rest, unused = with_holes(rest, holes)
+    for shape in unused:
+        notes.left_out("shapes of the layer of holes that cut nothing", Layer(name), shape)
+    notes.shapes_made_holes += len(holes) - len(unused)
+    return rest
+
+
+def _with_cells_whole(chosen: Sequence[Layer], layers: Sequence[Layer]) -> list[Layer]:
+    """A chosen cell brings its nucleus along, and a nucleus chosen alone is a shape of its own."""
+    cells = {str(s.properties[CELL]) for la in chosen for s in la.shapes if CELL in s.properties}
+    result = []
+    for layer in chosen:
+        shapes = [
+            replace(s, properties={k: v for k, v in s.properties.items() if k != NUCLEUS_OF})
+            if NUCLEUS_OF in s.properties and str(s.properties[NUCLEUS_OF]) not in cells
+            else s
+            for s in layer.shapes
+        ]
+        result.append(replace(layer, shapes=tuple(shapes)))
+    names = {layer.name for layer in chosen}
+    for layer in layers if cells else ():
+        nuclei = tuple(s for s in layer.shapes if str(s.properties.get(NUCLEUS_OF)) in cells)
+        if nuclei and layer.name not in names:
+            result.append(replace(layer, shapes=nuclei))
     return result
 
 
@@ -170,13 +188,18 @@ def attempt(source: str, context: Context, work: Callable[[], Converted]) -> Con
         result = work()
     except InputError as error:
         return Converted(source, "failed", str(error))
-    result = replace(result, left_out=context.notes.shapes_left_out, notes=context.notes.lines())
+    notes = context.notes
+    kept = result.kept + notes.shapes_made_holes
+    return told(replace(result, kept=kept, left_out=notes.shapes_left_out, notes=notes.lines()))
+
+
+def told(result: Converted) -> Converted:
     if result.status == "passed over":
-        log.warning("Passed over %s: %s.", source, result.detail)
+        log.warning("Passed over %s: %s.", result.source, result.detail)
     else:
         counts = f"{result.kept:,} kept, {result.left_out:,} left out"
         verb = "already in" if result.status == "already there" else "to"
-        log.info("%s %s %s. Shapes: %s.", source, verb, result.detail, counts)
+        log.info("%s %s %s. Shapes: %s.", result.source, verb, result.detail, counts)
     for line in result.notes:
         log.info("  %s", line)
     return result

@@ -100,7 +100,8 @@ def _check_target(path: Path, overwrite: Annotated[bool, Ask(None, everyday=Fals
 
 def _names(cases: list[GirderCase], to: Format) -> list[str]:
     """As each viewer looks for them. NDP.view keeps the slide's own ending."""
-    forms = [[slide_stem(case.trail[-1]), case.trail[-1]][to == "ndpa" :] for case in cases]
+    names = [case.trail[-1] for case in cases]
+    forms = [[name] if to == "ndpa" else [slide_stem(name), name] for name in names]
     ending = "_mask" * (to == "mask") + ending_of(to)
     return distinct_paths([case.trail[:-1] for case in cases], forms, ending)
 

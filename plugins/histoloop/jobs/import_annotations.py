@@ -1,16 +1,15 @@
 """Put annotation files on the slides of a server."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache, partial
 from typing import Annotated, TypeAlias
 
 import shapely
 
-from histoloop.core.errors import InputError, quoted
+from histoloop.core.errors import InputError
 from histoloop.core.layers import Layer
 from histoloop.formats.annotations import NotAnnotations, read_layers, without_collapsed
-from histoloop.formats.context import Context
+from histoloop.formats.context import Context, Notes
 from histoloop.formats.shapes.classes import coloured, named
 from histoloop.jobs.arguments import job
 from histoloop.jobs.asks import Ask
@@ -27,13 +26,14 @@ from histoloop.jobs.converting import (
     attempt,
     count_shapes,
     finish,
+    told,
 )
 from histoloop.slides.companions import suffix_of
 from histoloop.store.annotation_files import AnnotationFile, annotation_files
 from histoloop.store.girder.case import GirderCase
 from histoloop.store.girder.listing import slides_at
 from histoloop.store.locations import Location
-from histoloop.store.pairing import is_named_as_mask, is_text, match
+from histoloop.store.pairing import is_text, match, true_slides
 
 Files: TypeAlias = Annotated[
     Location | None,
@@ -82,9 +82,10 @@ def import_annotations(
     cases, is_folder = slides_at(source)
     with annotation_files(files or source, beside_slides=files is None) as found:
         found = [file for file in found if not only_xml or suffix_of(file.name) == ".xml"]
-        own, strays = _paired(
-            found, [c for c in cases if not is_folder or not is_named_as_mask(c.trail)]
-        )
+        if files is None:
+            slides = {cases[index].trail for index in true_slides([case.trail for case in cases])}
+            found = [file for file in found if file.trail not in slides]
+        own, strays = _paired(found, cases)
         results = []
         for case, its_files in own.items():
             context = Context(cache(case.scan), downsample=downsample, mask_values=mask_values)
@@ -93,8 +94,7 @@ def import_annotations(
                 attempt(listed, context, partial(_add, case, its_files, choice, context))
             )
     # The rest of one slide's folder is none of its business.
-    for stray in strays if is_folder or files else ():
-        results.append(attempt(stray.source, Context(), partial(replace, stray)))
+    results += map(told, strays if is_folder or files else ())
     kind = "XML" if only_xml else "annotation"
     return finish(
         results,
@@ -108,26 +108,19 @@ def _paired(
 ) -> tuple[dict[GirderCase, list[AnnotationFile]], list[Converted]]:
     if len(cases) == 1 == len(files) and files[0].is_chosen:
         return {cases[0]: list(files)}, []
+    cases = [cases[index] for index in true_slides([case.trail for case in cases])] or cases
+    slides = [case.trail for case in cases]
     own: dict[GirderCase, list[AnnotationFile]] = {}
     strays = []
-    matches = match([file.trail for file in files], [case.trail for case in cases])
+    pairs = zip(files, match([file.trail for file in files], slides), strict=True)
     # Outlines come first. A mask beside them is only a copy of them, or shows the tissue.
-    for file, found in sorted(
-        zip(files, matches, strict=True), key=lambda e: not is_text(e[0].name)
-    ):
-        if len(found) != 1:
-            names = quoted(cases[index].name for index in found)
-            why = (
-                f"it could be for {names}"
-                if found
-                else "it matches no slide, or another file is nearer"
-            )
-        elif not is_text(file.name) and any(is_text(f.name) for f in own.get(cases[found[0]], ())):
-            why = "its slide has outlines as well"
+    for file, found in sorted(pairs, key=lambda pair: not is_text(pair[0].name)):
+        if isinstance(found, str):
+            strays.append(Converted(file.name, "passed over", found))
+        elif not is_text(file.name) and any(is_text(f.name) for f in own.get(cases[found], ())):
+            strays.append(Converted(file.name, "passed over", "its slide has outlines as well"))
         else:
-            own.setdefault(cases[found[0]], []).append(file)
-            continue
-        strays.append(Converted(file.name, "passed over", why))
+            own.setdefault(cases[found], []).append(file)
     return own, strays
 
 
@@ -149,25 +142,19 @@ def _add(
         drawings.append(coloured(layers))
     if not (layers := [layer for drawing in drawings for layer in drawing]):
         return Converted(source, "passed over", "it has no layers to import")
-    _note_outside(layers, context)
+    _note_outside(layers, case, context.notes)
     is_changed = case.add_layers(drawings, context.notes)
     return Converted(
         source, "converted" if is_changed else "already there", case.name, count_shapes(layers)
     )
 
 
-def _note_outside(layers: Sequence[Layer], context: Context) -> None:
+def _note_outside(layers: Sequence[Layer], case: GirderCase, notes: Notes) -> None:
     try:
-        scan = context.scan()
+        whole = shapely.box(0, 0, *case.scan()[:2])
     except InputError:
         return
-    for layer in layers if scan else ():
-        assert scan
-        geometries = [shape.geometry for shape in layer.shapes]
-        outside = shapely.disjoint(
-            shapely.box(0, 0, scan.width, scan.height), shapely.envelope(geometries)
-        )
+    for layer in layers:
+        outside = shapely.disjoint(whole, shapely.envelope([s.geometry for s in layer.shapes]))
         for index in outside.nonzero()[0]:
-            context.notes.count(
-                "Kept shapes that lie outside the slide", layer, layer.shapes[index]
-            )
+            notes.count("Kept shapes that lie outside the slide", layer, layer.shapes[index])

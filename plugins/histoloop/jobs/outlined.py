@@ -9,10 +9,17 @@ from histoloop.core.grid import PixelSize
 from histoloop.core.layers import MARKS, REVIEWED, Layer, name_key, spellings
 from histoloop.core.progress import report
 from histoloop.core.truth import Truth
-from histoloop.formats.naming import mask_classes, with_names
+from histoloop.formats.context import Notes
+from histoloop.formats.masks.meaning import interpreted, is_bare_mask, mask_classes
+from histoloop.formats.naming import with_names
 from histoloop.jobs.options import Scale
 from histoloop.store.case import Case
-from histoloop.store.drawing import UNNAMED_CLASS, Drawing, read_drawing, with_labels_as_groups
+from histoloop.store.drawing import (
+    UNNAMED_CLASS,
+    Drawing,
+    read_drawing,
+    with_labels_as_groups,
+)
 from histoloop.store.local import LocalCase
 from histoloop.store.trust import HOW_TO_REVIEW, Annotations
 
@@ -47,12 +54,8 @@ def gather(
     special = (*MARKS, name_key(ignore))
     if marks := [name for name in layers if name_key(name) in special]:
         raise InputError(f"The layer {quoted(marks)} marks regions, and cannot be a class.")
-    annotations, masks = [], list[Drawing]()
-    for done, case in enumerate(cases, 1):
-        annotations.append(_annotations(case, layers, names, ignore, masks))
-        report("Reading annotations", done / len(cases))
-    _complete_masks(masks)
-    classes = list(layers) or spellings(n for slide in annotations for n in slide.class_names())
+    annotations, first_hand = _annotations(cases, layers, names, ignore)
+    classes = list(layers) or spellings(n for slide in first_hand for n in slide.class_names())
     if not classes and any(slide.has_unnamed for slide in annotations):
         classes = [UNNAMED_CLASS]
     if layers:
@@ -89,26 +92,38 @@ def _why_no_area(truth: Truth, ignore: str) -> str:
 
 
 def _annotations(
-    case: Case, classes: Sequence[str], names: Sequence[str], ignore: str, masks: list[Drawing]
-) -> Annotations:
-    """The drawings that come from masks are added to `masks`."""
-    drawings = []
-    for place, found in case.annotation_sets().items():
-        layers = [
-            with_labels_as_groups(layer, classes) for layer in with_names(place, found, names)
-        ]
-        drawings.append(drawing := read_drawing(place, layers, ignore=ignore))
-        if not drawing.has_output and mask_classes(layers):
-            masks.append(drawing)
-    return Annotations(case.name, drawings)
+    cases: Sequence[Case], classes: Sequence[str], names: Sequence[str], ignore: str
+) -> tuple[list[Annotations], list[Annotations]]:
+    """Each slide's, and the part of them that decides the classes if the user does not.
 
+    Where other slides have named outlines, nameless masks show something else, such as the tissue.
+    """
 
-def _complete_masks(masks: Sequence[Drawing]) -> None:
-    """A mask that lacks a value says that the class is absent, as an empty layer does."""
-    classes = spellings(layer.name for mask in masks for layer in mask.layers)
-    for mask in masks:
-        own = {layer.name for layer in mask.layers}
-        mask.layers.extend(Layer(name) for name in classes if name not in own)
+    def drawing(place: str, found: Sequence[Layer]) -> Drawing:
+        layers = [with_labels_as_groups(la, classes) for la in with_names(place, found, names)]
+        return read_drawing(place, layers, ignore=ignore)
+
+    drawings: list[list[Drawing]] = []
+    masks: dict[tuple[int, str], list[Layer]] = {}
+    for number, case in enumerate(cases):
+        sets = case.annotation_sets()
+        masks |= {(number, place): own for place, own in sets.items() if is_bare_mask(own)}
+        drawings.append([drawing(p, own) for p, own in sets.items() if (number, p) not in masks])
+        report("Reading annotations", (number + 1) / len(cases))
+    outlined = [Annotations(case.name, own) for case, own in zip(cases, drawings, strict=True)]
+    meanings = interpreted(list(masks.values()), notes := Notes())
+    for (number, place), layers in zip(masks, meanings, strict=True):
+        drawings[number].append(drawing(place, layers))
+    for line in notes.lines():
+        log.warning("%s", line)
+    every = [Annotations(case.name, own) for case, own in zip(cases, drawings, strict=True)]
+    has_names = any(
+        name
+        for slide in outlined
+        for name in slide.class_names()
+        if not mask_classes([Layer(name)])
+    )
+    return every, outlined if has_names and not names else every
 
 
 def _check_layers_exist(

@@ -5,6 +5,11 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from histoloop.core.columns import BOX as BOX
+from histoloop.core.columns import CENTROID as CENTROID
+from histoloop.core.columns import ELEMENT_ID as ELEMENT_ID
+from histoloop.core.columns import LAYER as LAYER
+
 Values: TypeAlias = NDArray[np.float64]
 """One number per object, and NaN where there is none."""
 
@@ -12,12 +17,8 @@ Indices: TypeAlias = NDArray[np.intp]
 Columns: TypeAlias = dict[str, Values]
 Summary: TypeAlias = dict[str, float | None]
 
-LAYER = "layer"
-ELEMENT_ID = "element id"
 WITHIN_LAYER = "within layer"
 WITHIN_ID = "within element id"
-CENTROID = ("x_centroid", "y_centroid")
-BOX = ("left (pixels)", "top (pixels)", "right (pixels)", "bottom (pixels)")
 ORIENTATION = "orientation (degrees)"
 ON_SLIDE = "share on slide (%)"
 AREA = "area (microns^2)"

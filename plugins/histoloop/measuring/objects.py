@@ -9,7 +9,7 @@ import shapely
 from numpy.typing import NDArray
 from shapely import GeometryType
 
-from histoloop.core.arrays import Coordinates, Geometries
+from histoloop.core.arrays import Geometries
 from histoloop.core.errors import quoted
 from histoloop.core.geometry import as_area, merged, polygons_of
 from histoloop.core.layers import Layer, name_key
@@ -74,16 +74,3 @@ def gather(layers: Sequence[Layer]) -> Objects:
 def batches(count: int) -> Iterator[slice]:
     """Few enough objects for their edges to stay in the cache. There is always one batch."""
     return (slice(start, start + _BATCH) for start in range(0, max(count, 1), _BATCH))
-
-
-def edges(areas: Geometries) -> tuple[Coordinates, Coordinates, Indices]:
-    """Each edge's start, end and area. An area's outlines turn one way, its holes the other."""
-    # Taking an area apart copies it three times, and most are one ring already.
-    is_ring = shapely.get_type_id(areas) == GeometryType.POLYGON
-    is_ring &= shapely.get_num_interior_rings(areas) == 0
-    parts, area = shapely.get_parts(shapely.orient_polygons(areas[~is_ring]), return_index=True)
-    rings, part = shapely.get_rings(parts, return_index=True)
-    owner = np.append(np.flatnonzero(is_ring), np.flatnonzero(~is_ring)[area][part])
-    points, ring = shapely.get_coordinates(np.append(areas[is_ring], rings), return_index=True)
-    first = np.flatnonzero(ring[:-1] == ring[1:])
-    return points.take(first, axis=0), points.take(first + 1, axis=0), owner[ring[first]]

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from histoloop.core.arrays import Geometries
 from histoloop.core.grid import Window
 from histoloop.measuring.columns import Indices, Values
-from histoloop.measuring.objects import batches, edges
+from histoloop.measuring.objects import batches
+from histoloop.outlines.rasterise import RowRuns, row_runs
 from histoloop.slides.slide import Slide
 
 _WORKING_MPP = 0.5
@@ -90,38 +91,21 @@ def bands(areas: Geometries, grid: Grid) -> Iterator[Runs]:
 
 
 def _runs(areas: Geometries, chosen: Indices, band: Window, grid: Grid) -> Runs:
-    """Sort the places where edges cross the rows' centre lines; each pair encloses a run."""
-    starts, ends, owner = edges(areas[chosen])
-    x, u = (points[:, 0] / grid.span[0] - 0.5 for points in (starts, ends))
-    y, v = (points[:, 1] / grid.span[1] - 0.5 for points in (starts, ends))
-    first, last = (np.ceil(end).clip(band.top, band.bottom).astype(np.intp) for end in (y, v))
-    edge, row = _ranges(np.minimum(first, last), np.maximum(first, last))
-    x, y, u, v = x[edge], y[edge], u[edge], v[edge]
-    column = np.ceil(x + (row - y) * (u - x) / (v - y)).clip(0, band.right).astype(np.intp)
-    places = grid.stride * grid.extent.height
-    owner, place = np.divmod(np.sort(owner[edge] * places + row * grid.stride + column), places)
-    runs = Runs(chosen[owner[::2]], place[::2], place[1::2])
-    return runs.where(runs.stop > runs.start)
+    owner, row, left, right = row_runs(areas[chosen], band, grid.span)
+    return Runs(chosen[owner], row * grid.stride + left, row * grid.stride + right)
 
 
 def tiles(band: Runs, grid: Grid) -> Iterator[tuple[Window, Runs]]:
     """Cut a band into tiles: the window that a tile's runs fill, and those runs in order."""
-    size = grid.tile_px
     row, left = np.divmod(band.start, grid.stride)
-    right = band.stop - row * grid.stride
-    run, tile = _ranges(left // size, (right - 1) // size + 1)
-    row, left = row[run], np.maximum(left[run], tile * size)
-    right = np.minimum(right[run], (tile + 1) * size)
-    cut = Runs(band.owner[run], row * grid.stride + left, row * grid.stride + right)
+    whole = RowRuns(band.owner, row, left, band.stop - row * grid.stride)
+    owner, row, left, right = whole.cut_every(grid.tile_px)
+    cut, tile = (
+        Runs(owner, row * grid.stride + left, row * grid.stride + right),
+        left // grid.tile_px,
+    )
     order = np.argsort(tile * grid.stride * grid.extent.height + cut.start)
     for own in np.split(order, np.flatnonzero(np.diff(tile[order])) + 1):
         if len(own):
             box = left[own].min(), row[own[0]], right[own].max(), row[own[-1]] + 1
             yield Window(*map(int, box)), cut.where(own)
-
-
-def _ranges(starts: Indices, stops: Indices) -> tuple[Indices, Indices]:
-    """Every number of every range, as the range's index and the number."""
-    counts = stops - starts
-    index = np.repeat(np.arange(len(counts)), counts)
-    return index, np.arange(len(index)) + (stops - np.cumsum(counts))[index]

@@ -4,6 +4,7 @@ import numpy as np
 import shapely
 
 from histoloop.core.arrays import Geometries
+from histoloop.core.geometry import edges
 from histoloop.core.grid import PixelSize, Window
 from histoloop.measuring.columns import (
     AREA,
@@ -16,7 +17,7 @@ from histoloop.measuring.columns import (
     Values,
     ratio,
 )
-from histoloop.measuring.objects import Objects, batches, edges
+from histoloop.measuring.objects import Objects, batches
 
 # Axes that differ by less than this share are equal but for rounding, and have no direction.
 _ROUND = 1e-9

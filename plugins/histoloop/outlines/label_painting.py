@@ -9,7 +9,8 @@ import shapely
 from numpy.typing import NDArray
 
 from histoloop.core.arrays import Geometries, Labels
-from histoloop.outlines.rasterise import crossings, spread
+from histoloop.core.grid import Window
+from histoloop.outlines.rasterise import ranges, row_runs
 
 TILE_PX = 512
 
@@ -58,22 +59,12 @@ class Painter:
         self, near: NDArray[np.intp], canvas: Canvas, top: int
     ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
         """Each run's area, start and end, counting through one row of tiles, tile after tile."""
-        parts, area_of = shapely.get_parts(self._areas[near], return_index=True)
-        rings, part_of = shapely.get_rings(parts, return_index=True)
-        points, ring = shapely.get_coordinates(rings, return_index=True)
-        points = (points - canvas.origin) / canvas.downsample - (0, top)
-        hits = crossings(points, ring, canvas.width, min(TILE_PX, canvas.height - top))
-        # Along each row of a valid area, crossings lead in and out by turns.
-        span = canvas.width + 1
-        keys = np.sort((area_of[part_of[hits.ring]] * TILE_PX + hits.row) * span + hits.column)
-        (line, starts), ends = np.divmod(keys[::2], span), keys[1::2] % span
-        counts = ((ends - 1) // TILE_PX - starts // TILE_PX + 1) * (ends > starts)
-        run, offset = spread(counts)
-        left = (starts[run] // TILE_PX + offset) * TILE_PX
-        area, row = np.divmod(line[run], TILE_PX)
-        base = (left + row) * TILE_PX - left
-        starts, ends = np.maximum(starts[run], left), np.minimum(ends[run], left + TILE_PX)
-        return near[area], base + starts, base + ends
+        band = Window(0, top, canvas.width, min(top + TILE_PX, canvas.height))
+        runs = row_runs(self._areas[near], band, (canvas.downsample,) * 2, canvas.origin)
+        owner, row, left, right = runs.cut_every(TILE_PX)
+        corner = left - left % TILE_PX
+        base = (corner + row - top) * TILE_PX - corner
+        return near[owner], base + left, base + right
 
     def _stretches(
         self,
@@ -85,8 +76,8 @@ class Painter:
         """The places where the value may change, and the value after each."""
         cuts, place = np.unique(np.concatenate([starts, ends, borders]), return_inverse=True)
         first, last = place[: len(starts)], place[len(starts) : 2 * len(starts)]
-        run, offset = spread(last - first)
-        stretch, claimant = first[run] + offset, areas[run]
+        run, stretch = ranges(first, last)
+        claimant = areas[run]
         winner = np.full(len(cuts), -1)
         np.maximum.at(winner, stretch, claimant)
         values = self._values[winner]

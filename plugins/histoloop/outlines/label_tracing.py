@@ -37,8 +37,6 @@ class LabelTracer:
     def add(self, left: int, top: int, labels: Labels) -> None:
         """Raises ValueError past `MAX_CORNERS`."""
         window = Window(left, top, left + labels.shape[1], top + labels.shape[0])
-        window = window.within(self._extent)
-        labels = labels[: window.height, : window.width]
         if left == 0:
             self._above, self._below = self._below, self._above
             self._left = np.zeros(window.height, np.uint32)

@@ -8,8 +8,9 @@ import shapely
 from numpy.typing import NDArray
 from shapely import Geometry
 
-from histoloop.core.arrays import Coordinates, Mask
-from histoloop.core.geometry import polygons_of
+from histoloop.core.arrays import Coordinates, Geometries, Mask
+from histoloop.core.geometry import edges, polygons_of
+from histoloop.core.grid import Window
 
 
 class Stencil:
@@ -34,35 +35,63 @@ class Stencil:
         near = self._tree.query(shapely.box(*corners.min(axis=0), *corners.max(axis=0)))
         if not len(near):
             return np.zeros((height, width), bool)
-        rings = shapely.get_rings(self._polygons[near])
-        points, ring = shapely.get_coordinates(rings, return_index=True)
-        hits = crossings((points - offset) @ np.linalg.inv(linear).T, ring, width, height)
+        *ends, _ = edges(self._polygons[near])
+        starts, stops = ((points - offset) @ np.linalg.inv(linear).T for points in ends)
+        edge, rows, columns = _crossings(starts, stops, Window(0, 0, width, height))
         # Inside is where the signed crossings along a row do not cancel.
-        steps = np.bincount(hits.row * (width + 1) + hits.column, hits.sign, height * (width + 1))
+        signs = np.sign(stops[edge, 1] - starts[edge, 1])
+        steps = np.bincount(rows * (width + 1) + columns, signs, height * (width + 1))
         return np.asarray(steps.reshape(height, width + 1)[:, :width].cumsum(axis=1) != 0)
 
 
-class Crossings(NamedTuple):
-    """Where rings cross rows of pixel centres. The column is the first one right of a crossing."""
+class RowRuns(NamedTuple):
+    """Stretches of pixels along rows. `right` is exclusive."""
 
-    ring: NDArray[np.intp]
+    owner: NDArray[np.intp]
     row: NDArray[np.intp]
-    column: NDArray[np.intp]
-    sign: NDArray[np.float64]
+    left: NDArray[np.intp]
+    right: NDArray[np.intp]
+
+    def cut_every(self, size: int) -> "RowRuns":
+        """The same pixels, with no run across a multiple of `size`."""
+        run, tile = ranges(self.left // size, (self.right - 1) // size + 1)
+        left, right = (
+            np.maximum(self.left[run], tile * size),
+            np.minimum(self.right[run], (tile + 1) * size),
+        )
+        return RowRuns(self.owner[run], self.row[run], left, right)
 
 
-def crossings(points: Coordinates, ring: NDArray[np.intp], width: int, height: int) -> Crossings:
-    """For closed rings in a window's corner-based coordinates, with each point's ring beside it."""
-    row_of = np.ceil(points[:, 1] - 0.5).clip(0, height).astype(np.intp)
-    counts = np.abs(np.diff(row_of)) * (ring[:-1] == ring[1:])
-    start, offsets = spread(counts)
-    rows = np.minimum(row_of[start], row_of[start + 1]) + offsets
-    (x, y), (run, rise) = (points[start] - 0.5).T, (points[start + 1] - points[start]).T
-    columns = np.ceil(x + (rows - y) * run / rise).clip(0, width).astype(np.intp)
-    return Crossings(ring[start], rows, columns, np.sign(rise))
+def row_runs(
+    areas: Geometries, band: Window, span: tuple[float, float], origin: tuple[float, float] = (0, 0)
+) -> RowRuns:
+    """The pixels of a band whose centres lie in each valid area, each `span` level-0 pixels."""
+    starts, stops, owner = edges(areas)
+    edge, rows, columns = _crossings((starts - origin) / span, (stops - origin) / span, band)
+    # Along each row of an area, crossings lead in and out by turns.
+    stride = band.right + 1
+    keys = np.sort((owner[edge] * band.bottom + rows) * stride + columns)
+    (line, left), right = np.divmod(keys[::2], stride), keys[1::2] % stride
+    is_run = right > left
+    return RowRuns(*np.divmod(line[is_run], band.bottom), left[is_run], right[is_run])
 
 
-def spread(counts: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Each index as often as its count says, and beside it 0, 1, 2 and so on."""
+def _crossings(
+    starts: Coordinates, stops: Coordinates, window: Window
+) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
+    """Where edges cross rows of pixel centres: the edge, the row, and the first column beyond."""
+    (x, y), (u, v) = (starts - 0.5).T, (stops - 0.5).T
+    first, last = (np.ceil(end).clip(window.top, window.bottom).astype(np.intp) for end in (y, v))
+    edge, rows = ranges(np.minimum(first, last), np.maximum(first, last))
+    x, y, u, v = x[edge], y[edge], u[edge], v[edge]
+    columns = np.ceil(x + (rows - y) * (u - x) / (v - y)).clip(window.left, window.right)
+    return edge, rows, columns.astype(np.intp)
+
+
+def ranges(
+    starts: NDArray[np.intp], stops: NDArray[np.intp]
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Every number of every range, as the range's index and the number."""
+    counts = stops - starts
     index = np.repeat(np.arange(len(counts)), counts)
-    return index, np.arange(len(index)) - (np.cumsum(counts) - counts)[index]
+    return index, np.arange(len(index)) + (stops - np.cumsum(counts))[index]

@@ -19,6 +19,7 @@ from histoloop.slides.large_image_reader import LargeImageReader
 from histoloop.slides.slide import Level, Slide
 
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_TIFF_ERRORS = (TiffFileError, struct.error, IndexError, ValueError, TypeError)
 _HAMAMATSU_OFFSET_TAGS = (65422, 65423)
 _MAX_SIDE_PX = 2_000_000
 # Decoders round differently by a level or two; a wrong colour space or frame costs tens.
@@ -46,9 +47,9 @@ def open_slide(path: Path, *, mpp: float | None = None, override_mpp: bool = Fal
 
 
 def scan_of(path: Path) -> Scan:
-    scan = LargeImageReader(path).scan()
+    scan = LargeImageReader(path).scan()._replace(name=printable_name(path))
     # A TIFF made from an NDPI file may keep these tags, which OpenSlide then passes over.
-    with suppress(TiffFileError, KeyError), TiffFile(path) as tiff:
+    with suppress(*_TIFF_ERRORS, KeyError), TiffFile(path) as tiff:
         across, down = (tiff.pages.first.tags[code].value for code in _HAMAMATSU_OFFSET_TAGS)
         return scan._replace(centre_nm=scan.centre_nm or (float(across), float(down)))
     return scan
@@ -80,7 +81,7 @@ def _direct_reader(path: Path) -> JpegReader | None:
             with TiffFile(path) as tiff:
                 if _is_whole(tiff):
                     return JpegReader(path, tiff)
-        except (TiffFileError, struct.error, IndexError, ValueError, TypeError) as error:
+        except _TIFF_ERRORS as error:
             raise InputError(f"{path} is truncated or damaged ({error}). Copy it again.") from error
     raise InputError(f"{path} is truncated: part of the image lies past its end. Copy it again.")
 

@@ -1,25 +1,29 @@
 """The files that may hold annotations: in a folder tree or a zip, here or on a server."""
 
+import logging
 import os
+import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from histoloop.core.errors import InputError
+from histoloop.core.errors import InputError, quoted
 from histoloop.core.files import explaining, passing_copy, portable_name, printable_name
 from histoloop.formats.annotations import LIMIT_MIB, MASK_ENDINGS
 from histoloop.slides.companions import suffix_of
 from histoloop.store.locations import Location, is_address
-from histoloop.store.pairing import Trail, is_named_as_mask, is_text
+from histoloop.store.pairing import Trail, file_key, is_named_as_mask, is_text
 
 if TYPE_CHECKING:
     from histoloop.store.girder.resources import Resource
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,9 +58,21 @@ def annotation_files(
         files = [
             f for f in files if not any(part.startswith((".", "__MACOSX")) for part in f.trail)
         ]
-        named = [file for file in files if is_text(file.name) or is_named_as_mask(file.trail)]
-        images = [file for file in files if suffix_of(file.name) in MASK_ENDINGS]
-        yield sorted(named if named or beside_slides else images, key=lambda file: file.trail)
+        yield sorted(_candidates(files, beside_slides), key=lambda file: file.trail)
+
+
+def _candidates(files: Sequence[AnnotationFile], beside_slides: bool) -> list[AnnotationFile]:
+    named = [file for file in files if is_text(file.name) or is_named_as_mask(file.trail)]
+    images = [
+        f for f in files if suffix_of(f.name) in MASK_ENDINGS and not is_named_as_mask(f.trail)
+    ]
+    if beside_slides or not named:
+        return named if beside_slides else images
+    taken = {file_key(file.trail[-1])[0] for file in named}
+    if unclear := [file.name for file in images if file_key(file.trail[-1])[0] not in taken]:
+        message = "Passed over %s: beside other files, a mask lies in masks/ or ends in _mask."
+        log.warning(message, quoted(unclear))
+    return named
 
 
 def _here(source: Path) -> list[AnnotationFile]:
@@ -95,7 +111,7 @@ def _in_zip(path: Path, stack: ExitStack) -> list[AnnotationFile]:
 
     def unpack(entry: zipfile.ZipInfo, folder: Path) -> Path:
         _check_size(entry.filename, entry.file_size)
-        copy = folder / portable_name(entry.filename.rpartition("/")[2])
+        copy = folder / portable_name(_trail(entry)[-1])
         with refusing_damage(), archive.open(entry) as packed, copy.open("wb") as file:
             shutil.copyfileobj(packed, file)
         return copy
@@ -104,12 +120,17 @@ def _in_zip(path: Path, stack: ExitStack) -> list[AnnotationFile]:
         archive = stack.enter_context(zipfile.ZipFile(path))
     return [
         AnnotationFile(
-            tuple(entry.filename.split("/")),
+            _trail(entry),
             partial(passing_copy, entry.filename, partial(unpack, entry)),
         )
         for entry in archive.infolist()
         if not entry.is_dir()
     ]
+
+
+def _trail(entry: zipfile.ZipInfo) -> Trail:
+    """Some programs on Windows write its separator."""
+    return tuple(re.split(r"[/\\]", entry.filename))
 
 
 def _on_server(address: str, beside_slides: bool) -> list[AnnotationFile]:

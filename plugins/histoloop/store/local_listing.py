@@ -22,10 +22,11 @@ from histoloop.store.pairing import (
     Trail,
     file_key,
     is_named_as_mask,
+    is_surely_mask,
     is_text,
     slide_keys,
-    twin_folders,
 )
+from histoloop.store.slide_search import twin_folders
 
 
 def local_cases(source: Path, results: Path | None = None) -> list[LocalCase]:
@@ -41,7 +42,12 @@ def local_cases(source: Path, results: Path | None = None) -> list[LocalCase]:
         for slide in listing.slides()
     ]
     masks = {mask.absolute() for case, _ in every for mask in case.masks}
-    every = [(case, is_picture) for case, is_picture in every if case.slide.absolute() not in masks]
+    every = [
+        (case, is_picture)
+        for case, is_picture in every
+        if case.slide.absolute() not in masks
+        and (case.annotation_files or not is_surely_mask(case.slide.relative_to(source).parts))
+    ]
     # Beside real slides, a picture without annotations of its own is a thumbnail or a figure.
     has_scans = not all(is_picture for _, is_picture in every)
     cases = [
@@ -111,7 +117,9 @@ def _visible(folder: Path) -> list[Path]:
 def _annotation_candidates(folder: Path, paths: Sequence[Path]) -> Iterator[tuple[Path, Trail]]:
     """The folder's own files, and those of a folder such as `masks` within or beside it."""
     yield from ((path, (path.name,)) for path in paths)
-    within = [path for path in paths if name_key(path.name) in ANNOTATION_FOLDERS and path.is_dir()]
+    # Among slides, `labels` holds the photographs of their labels.
+    names = set(ANNOTATION_FOLDERS) - {"labels"}
+    within = [path for path in paths if name_key(path.name) in names and path.is_dir()]
     for other in (*within, *twin_folders(folder, SLIDE_FOLDERS, ANNOTATION_FOLDERS)):
         yield from ((path, (ANNOTATION_FOLDERS[0], path.name)) for path in _visible(other))
 

@@ -11,9 +11,15 @@ from shapely import Geometry
 from histoloop.core.geometry import merged
 from histoloop.core.layers import IGNORE, MARKS, Layer, Shape, name_key
 from histoloop.formats.context import Notes
+from histoloop.formats.masks.meaning import interpreted, is_bare_mask
 from histoloop.formats.naming import with_names
 from histoloop.formats.shapes.classes import named
-from histoloop.store.drawing import EVERYWHERE, class_of, take_reviews, with_labels_as_groups
+from histoloop.store.drawing import (
+    EVERYWHERE,
+    class_of,
+    take_reviews,
+    with_labels_as_groups,
+)
 from histoloop.store.evidence import matches, repeats
 from histoloop.store.provenance import STAMP, are_untouched, is_model_output, stamp_in
 from histoloop.store.strays import split_strays
@@ -75,6 +81,7 @@ def slide_objects(
     settled: dict[str, list[Geometry]] = {}
     # A correction of a run is later than the outlines that were there before the run.
     for place, found in sorted(sets.items(), key=lambda own: not any(map(is_model_output, own[1]))):
+        found = interpreted([found], Notes())[0] if is_bare_mask(found) else found
         layers = [
             with_labels_as_groups(layer, classes) for layer in with_names(place, found, names)
         ]

@@ -1,11 +1,13 @@
 """Which annotation file belongs to which slide, by their names."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Sequence
+from pathlib import PurePosixPath
 from typing import TypeAlias
 
+from histoloop.core.errors import quoted
 from histoloop.core.files import portable_name
 from histoloop.core.layers import name_key
 from histoloop.formats.annotations import MASK_ENDINGS, TEXT_ENDINGS
@@ -17,6 +19,17 @@ Trail: TypeAlias = tuple[str, ...]
 SLIDE_FOLDERS = ("images", "imgs", "slides")
 ANNOTATION_FOLDERS = ("masks", "labels", "annotations")
 
+_KINDS_OF_FOLDER = {
+    *SLIDE_FOLDERS,
+    *ANNOTATION_FOLDERS,
+    "svs",
+    "wsi",
+    "wsis",
+    "xml",
+    "xmls",
+    "json",
+}
+_SCAN, _PICTURE, _MASK = range(3)
 _LATER_RUN = re.compile(r"(.+)\.run-(\d+)")
 _MASK_ENDING = re.compile(r"[._ -]masks?$", re.IGNORECASE)
 # HuBMAP keeps cortex and medulla in a second file.
@@ -59,53 +72,76 @@ def is_named_as_mask(trail: Trail) -> bool:
     return suffix_of(name) in MASK_ENDINGS and bool(is_marked or is_apart)
 
 
-def twin_folders(folder: Path, own: Sequence[str], others: Sequence[str]) -> Iterator[Path]:
-    """The folders such as `masks/train` that mirror one such as `images/train`."""
-    folder = folder.absolute()
-    marked = next((f for f in (folder, *folder.parents[:2]) if name_key(f.name) in own), None)
-    if marked:
-        spellings = {form for name in others for form in (name, name.title(), name.upper())}
-        twins = (marked.parent / name / folder.relative_to(marked) for name in sorted(spellings))
-        # A file system that ignores letter case finds each folder three times.
-        yield from {twin.stat().st_ino: twin for twin in twins if twin.is_dir()}.values()
+def true_slides(trails: Sequence[Trail]) -> list[int]:
+    """The indices of the images that are neither a mask nor a thumbnail of another."""
+    kinds = [
+        _MASK
+        if is_named_as_mask(t)
+        else _PICTURE
+        if suffix_of(t[-1]) in PICTURE_SUFFIXES
+        else _SCAN
+        for t in trails
+    ]
+    keys = [
+        (_home(t), file_key(t[-1])[0] if k == _MASK else _key(slide_stem(t[-1])))
+        for t, k in zip(trails, kinds, strict=True)
+    ]
+    best: dict[tuple[Trail, str], int] = {}
+    for key, kind in zip(keys, kinds, strict=True):
+        best[key] = min(kind, best.get(key, kind))
+    # A folder called `annotations` may well hold slides, but one called `masks` does not.
+    return [i for i, t in enumerate(trails) if kinds[i] == best[keys[i]] and not is_surely_mask(t)]
 
 
-def match(files: Sequence[Trail], slides: Sequence[Trail]) -> list[list[int]]:
-    """For each file, the indices of the slides that it may be for. It takes exactly one.
+def is_surely_mask(trail: Trail) -> bool:
+    return is_named_as_mask(trail) and ANNOTATION_FOLDERS[0] in map(name_key, trail[:-1])
 
-    Folders count only to choose between namesakes, among the slides and among the files.
+
+def match(files: Sequence[Trail], slides: Sequence[Trail]) -> list[int | str]:
+    """For each file, the index of its slide, or why it has none.
+
+    Their folders have to agree as far as both have any. Of namesakes, the nearest pair is taken.
     """
     by_key: dict[str, list[int]] = defaultdict(list)
     for index, slide in enumerate(slides):
         for key in slide_keys(slide[-1]):
             by_key[key].append(index)
-    matches: list[list[int]] = []
+    chosen = [_nearest(file, by_key.get(file_key(file[-1])[0], ()), slides) for file in files]
     claims: dict[int, dict[Trail, float]] = defaultdict(dict)
-    for file in files:
-        scores = {i: _nearness(file, slides[i]) for i in by_key.get(file_key(file[-1])[0], ())}
-        matches.append([index for index, score in scores.items() if score == max(scores.values())])
-        if len(matches[-1]) == 1:
-            claims[matches[-1][0]][_home(file)] = max(scores.values())
+    for file, own in zip(files, chosen, strict=True):
+        if isinstance(own, int):
+            claims[own][_home(file)] = _nearness(file, slides[own])
 
-    def is_best(file: Trail, slide: int) -> bool:
-        own = claims[slide][_home(file)]
-        return all(score < own for home, score in claims[slide].items() if home != _home(file))
+    def checked(file: Trail, own: int | str) -> int | str:
+        rivals = claims[own] if isinstance(own, int) else {}
+        if any(
+            home != _home(file) and near >= rivals[_home(file)] for home, near in rivals.items()
+        ):
+            return "a file in another folder has its name too; give only one folder"
+        return own
 
-    return [
-        own if len(own) != 1 or is_best(f, own[0]) else []
-        for f, own in zip(files, matches, strict=True)
-    ]
+    return list(map(checked, files, chosen))
+
+
+def _nearest(file: Trail, namesakes: Sequence[int], slides: Sequence[Trail]) -> int | str:
+    if not namesakes:
+        return "no slide has its name"
+    scores = {index: _nearness(file, slides[index]) for index in namesakes}
+    best = [index for index, score in scores.items() if score == max(scores.values())]
+    names = quoted("/".join(slides[index]) for index in best)
+    if scores[best[0]] < 0:
+        return f"its folder is not that of {names}, so it may be another case's"
+    return best[0] if len(best) == 1 else f"it could be for {names}"
 
 
 def _home(trail: Trail) -> Trail:
-    keys = map(_key, trail[:-1])
-    return tuple(key for key in keys if key not in (*SLIDE_FOLDERS, *ANNOTATION_FOLDERS))
+    return tuple(key for key in map(_key, trail[:-1]) if key not in _KINDS_OF_FOLDER)
 
 
 def _nearness(file: Trail, slide: Trail) -> float:
-    """How many folders agree, from the innermost outwards."""
+    """How many folders agree, from the innermost outwards. It is negative if any two differ."""
     ours, theirs = _home(file), _home(slide)
     if ours == theirs:
-        return float("inf")
+        return math.inf
     agree = [a == b for a, b in zip(reversed(ours), reversed(theirs), strict=False)]
-    return [*agree, False].index(False)
+    return len(agree) if all(agree) else -1

@@ -1,11 +1,12 @@
 """Finding the slide of each annotation file, for the formats that need to know it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from histoloop.core.errors import InputError, quoted
+from histoloop.core.errors import InputError
 from histoloop.core.grid import Scan
+from histoloop.core.layers import name_key
 from histoloop.slides.companions import PICTURE_SUFFIXES, SLIDE_SUFFIXES, suffix_of
 from histoloop.store.annotation_files import AnnotationFile
 from histoloop.store.locations import Location, is_address
@@ -16,7 +17,6 @@ from histoloop.store.pairing import (
     is_named_as_mask,
     match,
     slide_keys,
-    twin_folders,
 )
 
 
@@ -40,13 +40,10 @@ def _among(files: Sequence[AnnotationFile], slides: Location) -> list[Callable[[
     if len(files) == 1 == len(cases):
         return [cases[0].scan]
 
-    def scan(file: AnnotationFile, found: list[int]) -> Scan:
-        if len(found) != 1:
-            candidates = quoted(cases[index].name for index in found)
-            raise InputError(
-                f"{file.name} needs one slide of its name in --slide, which has {candidates}."
-            )
-        return cases[found[0]].scan()
+    def scan(file: AnnotationFile, found: int | str) -> Scan:
+        if isinstance(found, str):
+            raise InputError(f"Cannot find the slide of {file.name} in --slide: {found}.")
+        return cases[found].scan()
 
     matches = match([file.trail for file in files], [tuple(case.name.split("/")) for case in cases])
     return [partial(scan, file, found) for file, found in zip(files, matches, strict=True)]
@@ -70,6 +67,17 @@ def _near(file: Path, listing: Callable[[Path], dict[str, list[Path]]]) -> Scan 
 
     slides = [slide for slide in found if not has_legend(slide)]
     return scan_of(slides[0]) if len(slides) == 1 else None
+
+
+def twin_folders(folder: Path, own: Sequence[str], others: Sequence[str]) -> Iterator[Path]:
+    """The folders such as `masks/train` that mirror one such as `images/train`."""
+    folder = folder.absolute()
+    marked = next((f for f in (folder, *folder.parents[:2]) if name_key(f.name) in own), None)
+    if marked:
+        spellings = {form for name in others for form in (name, name.title(), name.upper())}
+        twins = (marked.parent / name / folder.relative_to(marked) for name in sorted(spellings))
+        # A file system that ignores letter case finds each folder three times.
+        yield from {twin.stat().st_ino: twin for twin in twins if twin.is_dir()}.values()
 
 
 def _slides_by_key(folder: Path) -> dict[str, list[Path]]:

@@ -68,6 +68,8 @@ def open_tiff(path: Path) -> Iterator[LabelImage]:
         with tifffile.TiffFile(path) as tiff:
             page = tiff.pages.first
             _check(page)
+            if any(other.shape == page.shape for other in tiff.pages[1:2]):
+                raise ValueError("it has several pages of one size, and a mask has one")
             yield LabelImage(page.imagewidth, page.imagelength, page.description, segments())
     # The codecs' errors are RuntimeErrors.
     except (tifffile.TiffFileError, struct.error, IndexError, RuntimeError) as error:

@@ -15,14 +15,14 @@ from histoloop.core.layers import IGNORE, MARKS, REVIEWED, Layer, Shape, name_ke
 from histoloop.formats.context import Context, Notes
 from histoloop.formats.masks import images
 from histoloop.formats.masks.legend import Entry, Legend
-from histoloop.formats.shapes.classes import by_group, named, one_per_name
+from histoloop.formats.shapes.classes import one_per_class
 from histoloop.outlines.label_painting import Canvas, Painter
 
 
 def write(path: Path, layers: Sequence[Layer], context: Context, *, as_png: bool) -> None:
     """Later layers are painted over earlier ones, and `ignore` over all."""
     notes, scan = context.notes, context.scan()
-    layers = one_per_name(named(by_group(layers, notes), notes), notes)
+    layers = one_per_class(layers, notes)
     canvas = _canvas(layers, scan, context, as_png=as_png)
     layers = _paintable(layers, canvas, notes)
     entries, values = _numbered(layers, by_instance=context.mask_values == "instances")
@@ -104,7 +104,7 @@ def _paintable(layers: Sequence[Layer], canvas: Canvas, notes: Notes) -> list[La
             classes.append(Layer(layer.name, areas, layer.colour, mpp=layer.mpp))
     if reviewed and (rest := as_area(_extent(canvas) - merged(reviewed))).area:
         notes.say(f"What lies outside the {REVIEWED!r} regions was painted as {IGNORE!r}")
-        return one_per_name([*classes, Layer(IGNORE, (Shape(rest),))], Notes())
+        return one_per_class([*classes, Layer(IGNORE, (Shape(rest),))], Notes())
     return classes
 
 

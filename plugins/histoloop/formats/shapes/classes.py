@@ -1,12 +1,16 @@
-"""Arranging layers for formats in which the layer is the class."""
+"""Arranging layers as a format needs them: by class, with names and colours, in single parts."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import cycle
 
+import shapely
+
 from histoloop.core.colours import SPARE_COLOURS
-from histoloop.core.layers import Layer, Shape, has_group, name_key
+from histoloop.core.layers import CELL, Layer, Shape, has_group, name_key
 from histoloop.formats.context import Notes
+
+_OF_ONE = (CELL, "uuid")
 
 
 def split(layer: Layer, class_of: Callable[[Shape], str]) -> list[Layer]:
@@ -33,14 +37,17 @@ def by_group(layers: Sequence[Layer], notes: Notes) -> list[Layer]:
     for layer in layers:
         parts = split(layer, lambda shape: shape.group if has_group(shape) else "")
         if parts[0] is not layer:
-            notes.count("Made a layer of each group", layer)
+            is_gone = parts[0].name != layer.name
+            rest = ", and dropped the name and description of the one around them" * is_gone
+            notes.count(f"Made a layer of each group{rest}", layer)
         result += parts
     return result
 
 
-def one_per_name(layers: Sequence[Layer], notes: Notes) -> list[Layer]:
+def one_per_class(layers: Sequence[Layer], notes: Notes, *, spare_one: bool = False) -> list[Layer]:
+    """For formats that know a layer only by its name."""
     namesakes: dict[str, list[Layer]] = {}
-    for layer in layers:
+    for layer in named(by_group(layers, notes), notes, spare_one=spare_one):
         namesakes.setdefault(layer.name, []).append(layer)
     for first, *rest in namesakes.values():
         if rest:
@@ -69,6 +76,27 @@ def named(layers: Sequence[Layer], notes: Notes, *, spare_one: bool = False) -> 
             notes.count("Named nameless layers by their place", replace(layer, name=name))
         result.append(replace(layer, name=name))
     return result
+
+
+def in_single_parts(layer: Layer, notes: Notes) -> Layer:
+    """Each part as a shape, except the parts of one stroke that crosses itself."""
+    counts = shapely.get_num_geometries([shape.geometry for shape in layer.shapes]).tolist()
+    if max(counts, default=1) <= 1:
+        return layer
+    shapes: list[Shape] = []
+    for shape, count in zip(layer.shapes, counts, strict=True):
+        if count <= 1 or shape.drawn is not None:
+            shapes.append(shape)
+            continue
+        notes.count("Split shapes of several parts, the first with the measurements", layer, shape)
+        # Each would otherwise claim the whole one's id and measurements.
+        words = {
+            k: v for k, v in shape.properties.items() if isinstance(v, str) and k not in _OF_ONE
+        }
+        rest = replace(shape, id="", properties=words)
+        first, *others = shapely.get_parts(shape.geometry)
+        shapes += [shape.reshaped(first), *map(rest.reshaped, others)]
+    return replace(layer, shapes=tuple(shapes))
 
 
 def coloured(layers: Sequence[Layer]) -> list[Layer]:

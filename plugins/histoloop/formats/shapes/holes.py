@@ -12,7 +12,6 @@ from shapely import Geometry
 from histoloop.core.arrays import Coordinates, Geometries
 from histoloop.core.geometry import Groups, as_area
 from histoloop.core.layers import Layer, Shape
-from histoloop.formats.context import Notes
 
 # Outlines that share an edge overlap by a sliver once they are rounded.
 _SLIVER_SHARE = 1e-6
@@ -21,38 +20,72 @@ _SLIVER_SHARE = 1e-6
 def hole_owners(holes: Geometries, areas: Geometries) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Pairs of a hole and an area that it is cut from, by their indices.
 
-    A hole belongs to the smallest area around it and to those whose edge it crosses. An area that
-    lies mostly inside it is an island, and stays.
+    A hole belongs to the areas whose edge it crosses and to those around it, but not to one that
+    holds a smaller such area whole. An area that lies mostly inside it is an island, and stays.
     """
     hole, area = shapely.STRtree(holes).query(areas, "intersects")[::-1]
     hole_size, size = shapely.area(holes[hole]), shapely.area(areas[area])
-    shapely.prepare(areas[area])
-    shared, crosses = hole_size.copy(), ~shapely.covers(areas[area], holes[hole])
-    shared[crosses] = shapely.area(shapely.intersection(holes[hole[crosses]], areas[area[crosses]]))
-    is_around = shared >= (1 - _SLIVER_SHARE) * hole_size
+    shared = _shared(areas[area], holes[hole])
+    is_cut = shared > _SLIVER_SHARE * hole_size
     # An island may fill its hole to the brim.
     is_island = (size <= (1 + _SLIVER_SHARE) * hole_size) & (shared > size / 2)
-    is_owner = ~is_around & ~is_island & (shared > _SLIVER_SHARE * hole_size)
-    around = np.flatnonzero(is_around & ~is_island & (hole_size > 0))
+    around = np.flatnonzero(is_cut & ~is_island & (shared >= (1 - _SLIVER_SHARE) * hole_size))
     around = around[np.argsort(size[around], kind="stable")]
-    is_owner[around[np.unique(hole[around], return_index=True)[1]]] = True
-    return hole[is_owner], area[is_owner]
+    _, first, own = np.unique(hole[around], return_index=True, return_inverse=True)
+    smallest = around[first[own]]
+    larger, smallest = around[around != smallest], smallest[around != smallest]
+    is_cut[larger] = ~shapely.covers(areas[area[larger]], areas[area[smallest]])
+    # There is no island without land around its hole.
+    has_land = np.isin(hole, hole[is_cut & ~is_island])
+    is_cut &= ~is_island | (~has_land & (shared < (1 - _SLIVER_SHARE) * size))
+    return hole[is_cut], area[is_cut]
 
 
-def with_holes(layer: Layer, holes: Sequence[Shape], notes: Notes) -> Layer:
-    """The layer with its negative regions cut out."""
-    if not holes:
-        return layer
+def _shared(areas: Geometries, holes: Geometries) -> NDArray[np.float64]:
+    """The area in both, for each pair. Nearly always one holds the other, which is quick to see."""
+    shapely.prepare([*areas, *holes])
+    shared = np.minimum(shapely.area(areas), shapely.area(holes))
+    cross = ~shapely.covers(areas, holes) & ~shapely.covers(holes, areas)
+    shared[cross] = shapely.area(shapely.intersection(areas[cross], holes[cross]))
+    return np.asarray(shared, np.float64)
+
+
+def unclear_holes(shapes: Sequence[Shape]) -> set[int]:
+    """The shapes with a hole that, as a negative region, would be cut from another one."""
+    areas = np.array([None if s.drawn is not None else s.geometry for s in shapes], dtype=object)
+    is_multi = shapely.get_type_id(areas) == shapely.GeometryType.MULTIPOLYGON
+    areas[is_multi] = shapely.get_geometry(areas[is_multi], 0)
+    if not len(pierced := np.flatnonzero(shapely.get_num_interior_rings(areas) > 0)):
+        return set()
+    rings, owner = shapely.get_rings(areas[pierced], return_index=True)
+    is_hole = np.diff(owner, prepend=-1) == 0
+    holes, owner = shapely.polygons(rings[is_hole]), pierced[owner[is_hole]]
+    outlines = np.array([shape.geometry for shape in shapes], dtype=object)
+    outlines[pierced] = shapely.polygons(rings[~is_hole])
+    hole, area = hole_owners(holes, outlines)
+    is_clear = np.zeros(len(holes), bool)
+    is_clear[hole] = True
+    is_clear[hole[area != owner[hole]]] = False
+    # A neighbour with holes of its own may in the end be written as a keyhole.
+    other, hole = shapely.STRtree(holes).query(areas[pierced], "intersects")
+    hole, other = hole[pierced[other] != owner[hole]], pierced[other][pierced[other] != owner[hole]]
+    is_clear[hole[~shapely.covers(holes[hole], areas[other])]] = False
+    return set(owner[~is_clear].tolist())
+
+
+def with_holes(layers: Sequence[Layer], holes: Sequence[Shape]) -> tuple[list[Layer], list[Shape]]:
+    """The layers with the holes cut out, and the holes that cut nothing."""
     cutters = np.array([hole.geometry for hole in holes], dtype=object)
-    used, owners = hole_owners(cutters, np.array([s.geometry for s in layer.shapes], dtype=object))
-    for index in np.setdiff1d(np.arange(len(holes)), used):
-        notes.count(
-            "Dropped negative regions that cut no outline of their layer", layer, holes[index]
-        )
-    return cut(layer, cutters[used], owners)
+    result, is_used = [], np.zeros(len(holes), bool)
+    for layer in layers:
+        areas = np.array([shape.geometry for shape in layer.shapes], dtype=object)
+        used, owners = hole_owners(cutters, areas)
+        result.append(_cut(layer, cutters[used], owners))
+        is_used[used] = True
+    return result, [hole for hole, used in zip(holes, is_used, strict=True) if not used]
 
 
-def cut(layer: Layer, cutters: Geometries, owners: NDArray[np.intp]) -> Layer:
+def _cut(layer: Layer, cutters: Geometries, owners: NDArray[np.intp]) -> Layer:
     """Subtract each cutter from the shape whose index is beside it."""
     by_owner: dict[int, list[Geometry]] = defaultdict(list)
     for cutter, owner in zip(cutters, owners.tolist(), strict=True):

@@ -12,12 +12,12 @@ from histoloop.core.arrays import Coordinates
 from histoloop.core.colours import Colour
 from histoloop.core.geometry import ellipse, enclosed, polygons_from, rectangle, stroke
 from histoloop.core.layers import Figure, Shape
-from histoloop.formats.syntax.coordinates import checked
+from histoloop.formats.syntax.coordinates import are_placed
 
 _BATCH = 10_000
 # A freehand outline ends near its start; a measuring line does not.
 _MAX_GAP_SHARE = 0.2
-# Files round corners to whole pixels at worst, but a stored rectangle must not move further.
+# GeoJSON's corners are rounded to 0.01 px.
 _CORNER_TOLERANCE_PX = 0.02
 
 
@@ -60,17 +60,21 @@ def _areas(outlines: Sequence[Sequence[Coordinates]]) -> list[Geometry | None]:
     """None for one that is not valid as it stands."""
     areas = np.full(len(outlines), None, object)
     usable = [index for index, own in enumerate(outlines) if min(map(len, own), default=0) > 2]
+    if usable and not are_placed(np.concatenate([r for index in usable for r in outlines[index]])):
+        usable = [index for index in usable if all(map(are_placed, outlines[index]))]
     if usable:
         rings = [ring for index in usable for ring in outlines[index]]
         owners = [number for number, index in enumerate(usable) for _ in outlines[index]]
-        built = polygons_from(checked(np.concatenate(rings)), list(map(len, rings)), owners)
+        built = polygons_from(np.concatenate(rings), list(map(len, rings)), owners)
         areas[usable] = np.where(shapely.is_valid(built), built, None)  # type: ignore[call-overload]
     return list(areas)
 
 
 def _mended(rings: Sequence[Coordinates]) -> tuple[Geometry, Coordinates | None]:
     """The valid area, and the ring as it was drawn unless the area says it better."""
-    outer, *holes = [checked(ring) for ring in rings] or [np.empty((0, 2))]
+    if not rings or not all(map(are_placed, rings)):
+        return shapely.Polygon(), None
+    outer, *holes = rings
     area = enclosed(outer, holes)
     if holes and area.area:
         return area, None
@@ -83,7 +87,8 @@ def _mended(rings: Sequence[Coordinates]) -> tuple[Geometry, Coordinates | None]
 
 
 def figure_area(figure: Figure) -> Geometry:
-    checked(np.array([figure.centre, (figure.width, figure.height), (figure.angle, 0)]))
+    if not are_placed(np.array([figure.centre, (figure.width, figure.height), (figure.angle, 0)])):
+        return shapely.Polygon()
     draw = rectangle if figure.kind == "rectangle" else ellipse
     return draw(figure.centre, figure.width, figure.height, figure.angle)
 
@@ -99,7 +104,8 @@ def rectangle_or_ring(points: Coordinates) -> Figure | list[Coordinates]:
     if len(points) == 2:
         return figure_around("rectangle", points)
     corners = points[:4]
-    if len(points) != 4 and not (len(points) == 5 and (points[0] == points[4]).all()):
+    is_four = len(points) == 4 or (len(points) == 5 and (points[0] == points[4]).all())
+    if not is_four or not are_placed(points):
         return [points]
     sides = np.roll(corners, -1, axis=0) - corners
     if ((sides[:, 0] == 0) != (sides[:, 1] == 0)).all() and not (sides[0] + sides[2]).any():
@@ -124,11 +130,14 @@ def freehand(points: Coordinates) -> Geometry | list[Coordinates]:
 def line(points: Coordinates) -> Geometry:
     """A line, or the point or points where there is no length."""
     has_length = len(points) > 1 and (points != points[0]).any()
-    return stroke(checked(points)) if has_length else marks(points[:1])
+    if not are_placed(points):
+        return shapely.LineString()
+    return stroke(points) if has_length else marks(points[:1])
 
 
 def marks(points: Coordinates) -> Geometry:
-    checked(points)
+    if not are_placed(points):
+        return shapely.Point()
     return shapely.Point(points[0]) if len(points) == 1 else shapely.MultiPoint(points)
 
 

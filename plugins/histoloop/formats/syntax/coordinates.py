@@ -30,8 +30,6 @@ def spelled_points(xs: Sequence[str], ys: Sequence[str], count: int) -> Coordina
         raise ValueError("one of its points lacks a numeric X or Y") from None
 
 
-def checked(points: Coordinates) -> Coordinates:
-    """Raises ValueError for numbers that no slide can hold."""
-    if not (np.abs(points) < _LIMIT_PX).all():
-        raise ValueError("a coordinate is missing, infinite or beyond a billion pixels")
-    return points
+def are_placed(points: Coordinates) -> bool:
+    """False for numbers that no slide can hold. Such a shape is as good as collapsed."""
+    return bool((np.abs(points) < _LIMIT_PX).all())

@@ -73,7 +73,7 @@ class GirderCase:
         if not (tiles := self._files.tiles):
             raise InputError(f"The server cannot show {self.name}, so its size is unknown.")
         path, doing = f"item/{self._item.id}/tiles/internal_metadata", f"open {self.name!r}"
-        return scan_in(tiles, self._item.connection.get(path, doing))
+        return scan_in(tiles, self._item.connection.get(path, doing))._replace(name=self.trail[-1])
 
     def release(self) -> None:
         with self._lock:

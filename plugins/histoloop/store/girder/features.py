@@ -1,4 +1,4 @@
-"""A slide's measurements on the server: a file of all objects, and metadata that the viewer plots."""
+"""Measurements on a server's slide: a file of all objects, and metadata for the viewer's plot."""
 
 import io
 import re

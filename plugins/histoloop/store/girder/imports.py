@@ -1,6 +1,5 @@
 """Adding a file's layers to a slide without doubling any shape, and reading them back whole."""
 
-import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,10 +12,11 @@ from numpy.typing import NDArray
 from histoloop.core.arrays import Geometries
 from histoloop.core.layers import Layer, Shape, has_group, name_key
 from histoloop.formats.context import Notes
-from histoloop.formats.shapes.classes import joined
+from histoloop.formats.naming import is_numbered
+from histoloop.formats.shapes.classes import in_single_parts, joined
 from histoloop.formats.syntax import json_text
 from histoloop.store.girder.annotations import ItemAnnotations, in_portions
-from histoloop.store.provenance import STAMP, cut_into_digests, shape_digests, stamp_in
+from histoloop.store.provenance import STAMP, cut_into_digests, digest, shape_digests, stamp_in
 
 IMPORT = "histoloop_import"
 """The attribute of an imported layer. It recalls the shapes, so that edited ones do not return."""
@@ -33,23 +33,28 @@ def add_layers(
     added: list[Layer] = []
     for layers in drawings:
         known = _Known([*present, *added])
-        added += [fresh for layer in layers if (fresh := known.without(layer, notes))]
-    batch, parts = uuid.uuid4().hex, list[Layer]()
-    for number, layer in enumerate(added):
-        for place, shapes in enumerate(in_portions(layer.shapes)):
-            digests = "".join(shape_digests(_with_classes(layer, shapes)))
-            mark = {
-                "format": 1,
-                "run": batch,
-                "layer": number,
-                "part": len(parts),
-                "shapes": digests,
-            }
-            part = replace(_subset(layer, shapes), overlays=() if place else layer.overlays)
-            parts.append(replace(part, attributes={**part.attributes, IMPORT: mark}))
-    if parts:
-        item.add_all(parts, IMPORT, notes)
+        singles = (in_single_parts(layer, notes) for layer in layers)
+        added += [fresh for layer in singles if (fresh := known.without(layer, notes))]
+    if added:
+        item.add_all(_marked_parts(added), IMPORT, notes)
     return added
+
+
+def _marked_parts(layers: Sequence[Layer]) -> list[Layer]:
+    parts = []
+    for number, layer in enumerate(layers):
+        for place, shapes in enumerate(in_portions(layer.shapes)):
+            part = replace(_subset(layer, shapes), overlays=() if place else layer.overlays)
+            parts.append((number, part, "".join(shape_digests(_with_classes(layer, shapes)))))
+    # Two jobs that bring the same at once share this, and so see each other's parts as repeats.
+    run = digest(
+        [(p.name, own, [_overlay_key(p, o).decode() for o in p.overlays]) for _, p, own in parts]
+    )
+    marked = []
+    for place, (number, part, digests) in enumerate(parts):
+        mark = {"format": 1, "run": run, "layer": number, "part": place, "shapes": digests}
+        marked.append(replace(part, attributes={**part.attributes, IMPORT: mark}))
+    return marked
 
 
 def whole_layers(item: ItemAnnotations) -> list[Layer]:
@@ -86,10 +91,16 @@ class _Known:
         geometries = np.array([shape.geometry for shape in shapes], dtype=object)
         is_known = np.zeros(len(shapes), bool)
         if self._brought:
-            is_known[:] = [digest in self._brought for digest in shape_digests(shapes)]
-        for key in self._by_class.keys() & set(keys.tolist()):
-            doubtful = (keys == key) & ~is_known
-            is_known[doubtful] = _are_among(geometries[doubtful], self._by_class[key])
+            is_known[:] = [own in self._brought for own in shape_digests(shapes)]
+        for key in set(keys.tolist()):
+            # A nameless layer may come again with its name, or the other way round.
+            kin = [k for k in self._by_class if k == key or is_numbered(k) != is_numbered(key)]
+            if others := [geometry for k in kin for geometry in self._by_class[k]]:
+                doubtful = (keys == key) & ~is_known
+                is_known[doubtful] = _are_among(geometries[doubtful], others)
+        for index in np.flatnonzero(is_known).tolist():
+            text = "Did not add again, rename or relabel shapes that the slide has or had"
+            notes.count(text, layer, layer.shapes[index])
         fresh = tuple(
             s for s, known in zip(layer.shapes, is_known.tolist(), strict=True) if not known
         )
@@ -117,8 +128,8 @@ def _are_among(ours: Geometries, others: Sequence[shapely.Geometry]) -> NDArray[
         shapely.normalize(first), shapely.normalize(second), _SAME_PLACE_PX
     )
     unsure = ~is_same & (shapely.area(first) > 0)
-    apart = shapely.area(shapely.symmetric_difference(first[unsure], second[unsure]))
-    is_same[unsure] = apart <= _SAME_PLACE_PX * shapely.length(first[unsure])
+    apart = shapely.symmetric_difference(first[unsure], second[unsure])
+    is_same[unsure] = shapely.is_empty(shapely.buffer(apart, -_SAME_PLACE_PX))
     is_found = np.zeros(len(parts), bool)
     is_found[own[is_near][is_same]] = True
     # The crumbs of an outline that crosses itself may not survive rounding.

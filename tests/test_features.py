@@ -1,0 +1,233 @@
+"""`features` and `fetch_features`, on files and on a real server."""
+
+import io
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+
+from archive import SUCCESS, Person, page_text
+from histoloop import InputError, features, fetch_features, segment
+from histoloop.measuring.columns import HISTO_CLOUD
+from support import add_layers, aperio, disc, edit_json, run, write_layers, write_slide
+
+AREA = "area (microns^2)"
+ONE, TWO, THREE = disc(200, 200, 50), disc(600, 400, 80), disc(300, 550, 40)
+FILE = "histoloop-features.parquet"
+
+
+def measured(folder, **options):
+    features(folder, output=folder / "table.parquet", **options)
+    return pd.read_parquet(folder / "table.parquet")
+
+
+def cohort(folder):
+    """Eight mice, two slides of the first. The diseased ones have larger glomeruli."""
+    random, rows = np.random.default_rng(0), ["Study of 2026;;", "Slide;Group;Mouse"]
+    for number, mouse in enumerate([0, *range(8)]):
+        radius = (40 if mouse < 4 else 60) + random.normal(0, 2)
+        areas = [disc(120 + 160 * n, 100, radius + n) for n in range(3)]
+        write_slide(folder / f"k{number}.tif", red=areas, size=(600, 200))
+        write_layers(folder / f"k{number}.json", glomerulus=areas)
+        rows.append(f"K{number};{'Control' if mouse < 4 else '=diseased'};M{mouse}")
+    (folder / "groups.csv").write_text("\n".join([*rows, "k99;Control;M99"]))
+    return folder / "groups.csv"
+
+
+def test_the_command_takes_a_cohort_to_a_result(tmp_path):
+    labels = cohort(tmp_path)
+    write_slide(tmp_path / "bare.tif")
+
+    result = run("features", tmp_path, "--output", tmp_path / "t.xlsx", "--labels", labels)
+
+    assert result.returncode == 0 and "k99" in result.stderr and "bare.tif" in result.stderr
+    sheets = pd.read_excel(tmp_path / "t.xlsx", None)
+    objects, slides, comparisons = (
+        sheets[name] for name in ("glomerulus", "slides", "comparisons")
+    )
+    assert len(objects) == 27 and {"file number", "filename", *HISTO_CLOUD} <= set(objects)
+    assert list(slides["Group"]) == ["Control"] * 5 + ["=diseased"] * 4
+    area = comparisons.set_index("measure").loc[f"glomerulus: median {AREA}"]
+    assert (area["n (reference)"], area["n"]) == (4, 4) and area["adjusted p"] < 0.01
+    assert area["difference"] == pytest.approx(np.pi * (61**2 - 41**2), rel=0.15)
+    assert not comparisons["measure"].str.contains("threshold|glass").any()
+    assert "=diseased vs Control" in page_text((tmp_path / "t.xlsx.html").read_text("utf-8"))
+
+
+def test_each_row_is_tied_to_its_outline_and_its_maker(tmp_path, colour_model):
+    segment(write_slide(tmp_path / "a.tif", red=[ONE, TWO, THREE]), model=colour_model)
+
+    def correct(documents):
+        first, _, last = elements = documents[0]["elements"]
+        first["points"][0][0] -= 3
+        first["id"] = "0" * 24
+        elements.remove(last)
+
+    edit_json(tmp_path / "a.json", correct)
+    add_layers(tmp_path / "a.json", red=[disc(800, 100, 20)], ignore=[TWO])
+    segment(tmp_path / "a.tif", model=colour_model, min_area_um2=1)
+
+    table = measured(tmp_path)
+
+    assert list(table["origin"]) == ["corrected", "drawn", "model"]
+    assert list(table["model"].fillna("")) == ["colour.model", "", "colour.model"]
+    assert list(table["element id"]) == ["0" * 24, "red 2", "red 3"]
+    assert list(table[AREA]) == pytest.approx([ONE.area, 400 * np.pi, TWO.area], rel=0.04)
+    assert pd.read_parquet(tmp_path / "table.slides.parquet")["blue: count"].item() == 0
+
+
+@pytest.mark.parametrize(
+    ("reviewed", "origins"), [([], "dmm"), ([shapely.box(0, 0, 900, 490)], "dm")]
+)
+def test_an_object_that_a_person_and_a_model_outlined_counts_once(
+    tmp_path, colour_model, reviewed, origins
+):
+    segment(write_slide(tmp_path / "a.tif", red=[ONE, TWO, THREE]), model=colour_model)
+    (tmp_path / "a.xml").write_text(aperio(("Red", [disc(200, 200, 30)]), ("reviewed", reviewed)))
+
+    table = measured(tmp_path, layers="red")
+
+    assert "".join(table["origin"].str[0]) == origins and set(table["layer"]) == {"red"}
+
+
+def test_a_bad_slide_a_bare_slide_and_a_missing_layer_are_told_apart(tmp_path, caplog):
+    for stem in "abcd":
+        write_slide(tmp_path / f"{stem}.tif")
+    write_layers(tmp_path / "a.json", glomerulus=[ONE, shapely.Point(9, 9)], sclerotic=[TWO])
+    write_layers(tmp_path / "b.json", Glomerulus=[ONE])
+    (tmp_path / "c.xml").write_text("<Annotations>")
+
+    with pytest.raises(InputError, match=r"1 of 4 slides failed:\n.*c\.xml"):
+        features(tmp_path, output=tmp_path / "out/t.csv")
+
+    objects, slides = (pd.read_csv(tmp_path / "out" / name) for name in ("t.csv", "t.slides.csv"))
+    assert list(objects["layer"]) == ["glomerulus", "glomerulus", "sclerotic", "glomerulus"]
+    assert list(objects[AREA].isna()) == [False, True, False, False]
+    assert list(slides["sclerotic: count"].fillna(-1)) == [1, -1]
+    assert "no layer 'sclerotic' on 'b.tif'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"output": "t.txt"}, "must end in"),
+        ({"output": "groups.csv", "labels": "groups.csv"}, "would replace"),
+        ({"layers": "tubule"}, "only the layers 'glomerulus'"),
+        ({"layers": "reviewed"}, "marks regions"),
+        ({"group_by": "sex"}, "--labels"),
+        ({"group_by": "sex", "labels": "groups.csv"}, "no column called 'sex'"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_written(tmp_path, monkeypatch, options, cause):
+    write_slide(tmp_path / "a.tif")
+    write_layers(tmp_path / "a.json", glomerulus=[ONE])
+    (tmp_path / "groups.csv").write_text("slide,group\na,x")
+    monkeypatch.chdir(tmp_path)
+
+    with pytest.raises(InputError, match=cause):
+        features(".", **{"output": "t.csv"} | options)
+
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.fixture
+def item(person, tmp_path):
+    identifier = person.upload(write_slide(tmp_path / "a.tif", red=[ONE]))["itemId"]
+    person.draw(identifier, "glomerulus", ONE, TWO)
+    return identifier
+
+
+def test_a_rerun_replaces_our_values_and_no_one_elses(person, item):
+    def rerun(**options):
+        features(person.address(), **options)
+        return person.client.getItem(item)["meta"]
+
+    person.draw(item, "tubule", THREE)
+    person.draw(item, "$a.b, c", THREE)
+    person.client.addMetadataToItem(item, {"tubule": "a note", "patient": 7})
+
+    first = rerun()
+    person.client.addMetadataToItem(item, {"_a_b_ c": "changed by hand"})
+    second = rerun(layers="tubule")
+
+    assert [row["element id"] for row in first["glomerulus"]] == [
+        element["id"] for element in person.layers(item)[0]["elements"]
+    ]
+    assert first["glomerulus"][0][AREA] == pytest.approx(ONE.area) and len(first["_a_b_ c"]) == 1
+    assert set(second) == {
+        "patient",
+        "tubule",
+        "tubule (histoloop)",
+        "_a_b_ c",
+        "features",
+        "histoloop",
+    }
+    assert (second["tubule"], second["_a_b_ c"]) == ("a note", "changed by hand")
+    assert [file["name"] for file in person.client.listFile(item)] == ["a.tif", FILE]
+    assert list(fetch_features(person.address())["layer"]) == ["tubule"]
+
+
+def test_many_objects_are_a_file_and_only_a_sample_is_metadata(person, item):
+    points = [{"type": "point", "center": [n % 300 * 3, n // 300 * 9, 0]} for n in range(12_000)]
+    person.client.post("annotation", {"itemId": item}, json={"name": "nucleus", "elements": points})
+
+    features(person.address(), file_name="cells.parquet")
+
+    meta = person.client.getItem(item)["meta"]
+    assert "nucleus" not in meta and len(meta["nucleus (sample)"]) == 300
+    assert meta["features"]["nucleus: count"] == 12_000 and len(json.dumps(meta)) < 1 << 20
+    assert len(fetch_features(person.address("item", item))) == 12_002
+
+
+def test_the_plugin_takes_histo_clouds_names(person, tmp_path):
+    labels = person.upload(cohort(tmp_path))["_id"]
+    for path in sorted(tmp_path.glob("*.tif")):
+        own = person.upload(path)["itemId"]
+        person.client.post(f"annotation/item/{own}", data=path.with_suffix(".json").read_bytes())
+    settings = {"slide_labels": labels, "classes": '["glomerulus"]', "output_filename": "mice.xlsx"}
+
+    job = person.outcome(
+        person.submit("ExtractFeaturesFromAnnotations", inputFolder=person.study, **settings)
+    )
+
+    assert job["status"] == SUCCESS and "show a difference" in job["log"], job["log"]
+    saved = person.items(person.subfolder("features-1", person.subfolder("Reports")))
+    assert len(pd.read_excel(io.BytesIO(person.download(saved["mice.xlsx"])))) == 27
+    assert f"image={own}".encode() in person.download(saved["mice.xlsx.html"])
+    assert list(fetch_features(person.address(), per_slide=True)["Mouse"])[:3] == ["M0", "M0", "M1"]
+
+
+def test_a_whole_folder_is_pulled_past_a_page(person, item, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("histoloop.store.girder.connection._PAGE", 50)
+    features(person.address())
+    for number in range(51):
+        person.client.post(f"item/{item}/copy", {"name": f"b{number:02}.tif"})
+    person.upload(tmp_path / "a.tif", name="unmeasured.tif")
+    person.draw(item, "later", THREE)
+    manual = (Path(__file__).parents[1] / "docs/features.md").read_text("utf-8")
+    names = {"API_URL": f"{person.site}/api/v1", "API_KEY": person.key, "FOLDER_ID": person.study}
+
+    exec(re.search(r"(?s)```python\n(.*?)```", manual)[1], names)
+    frame = fetch_features(person.address())
+    result = run("fetch-features", person.address(), "--output", tmp_path / "all.csv")
+
+    assert len(frame) == len(names["objects"]) == len(pd.read_csv(tmp_path / "all.csv")) == 104
+    assert frame["filename"].nunique() == 52 and list(frame[AREA]) == list(names["objects"][AREA])
+    assert "'unmeasured.tif'" in result.stderr and "layers of 'a.tif' have changed" in caplog.text
+
+
+def test_someone_who_may_only_view_gets_a_table_and_changes_nothing(
+    archive, person, item, tmp_path, monkeypatch
+):
+    person.share(guest := Person(archive), 0)
+    person.draw(item, "shared", THREE)
+    monkeypatch.setenv("GIRDER_API_KEY", guest.key)
+
+    features(person.address(), output=tmp_path / "t.csv")
+
+    assert list(pd.read_csv(tmp_path / "t.csv")["layer"]) == ["shared"]
+    assert person.client.getItem(item)["meta"] == {}
