@@ -146,10 +146,8 @@ def test_measure_and_plot_by_clicking(person, tmp_path):
         viewer.choose("ExtractFeaturesFromAnnotations")
         expect(viewer.setting("Slide")).to_have_value("0.tif")
         assert person.outcome(viewer.submit())["status"] == SUCCESS
-        viewer.page.screenshot(path="/tmp/x/panel.png")
         viewer.open(items[0])
         objects = viewer.plot("glomerulus area (microns^2)", "glomerulus perimeter (microns)")
-        viewer.page.screenshot(path="/tmp/x/plot.png")
         viewer.open(items[0])
         slides = viewer.plot(
             "features glomerulus: count", "features glomerulus: median area (microns^2)"
@@ -157,4 +155,6 @@ def test_measure_and_plot_by_clicking(person, tmp_path):
 
     radii = [30, 39, 48, 50, 59, 68]
     assert sorted(objects["x"]) == pytest.approx([3.14 * radius**2 for radius in radii], rel=0.01)
-    assert slides["x"] == [3, 3] and max(slides["y"]) == pytest.approx(3.14 * 59**2, rel=0.01)
+    # The viewer repeats a slide's point for each element that it is showing.
+    assert set(slides["x"]) == {3}
+    assert sorted(set(slides["y"])) == pytest.approx([3.14 * 39**2, 3.14 * 59**2], rel=0.01)

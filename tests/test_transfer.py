@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import zipfile
 
 import jsonschema
@@ -105,7 +104,9 @@ def test_what_was_exported_adds_nothing_when_it_is_imported(person, item, tmp_pa
 
     assert (result.status, result.kept) == ("already there", 11) and counts(person, item) == before
     convert(tmp_path / "a.json", tmp_path / "direct", to=format_, slide=tmp_path / "a.tif")
-    assert re.sub(rb',"id":"\w+"', b"", content) == (tmp_path / "direct").read_bytes()
+    direct = (tmp_path / "direct").read_bytes()
+    # The server gives each element an id.
+    assert content == direct or without_ids(json.loads(content)) == without_ids(json.loads(direct))
 
 
 def test_a_second_import_adds_only_what_is_new_and_spares_edits(person, item, tmp_path):

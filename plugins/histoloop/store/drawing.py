@@ -44,6 +44,8 @@ class Drawing:
     has_output: bool
     removed: list[Shape]
     """A model's finds that a person changed or deleted."""
+    is_raw: bool
+    """Whether it is a run that nobody has touched."""
 
     def class_names(self) -> list[str]:
         """The classes that a person has drawn or reviewed: each area's group, or else its layer."""
@@ -95,10 +97,12 @@ def read_drawing(place: str, layers: Sequence[Layer], *, ignore: str) -> Drawing
     has_output = any(map(is_model_output, layers))
     is_raw = has_output and reviewed is None and not removed and not unnamed
     # Most slides of a large folder hold only raw output, which would fill the memory for nothing.
-    if is_raw and all(all(are_untouched(layer.shapes)) for layer in named):
+    if is_raw := is_raw and all(all(are_untouched(layer.shapes)) for layer in named):
         named = [Layer(layer.name) for layer in named]
     unnamed = [shape for shape in unnamed if shape.geometry.area]
-    return Drawing(place, named, unnamed, reviewed, areas_of(ignored or ()), has_output, removed)
+    return Drawing(
+        place, named, unnamed, reviewed, areas_of(ignored or ()), has_output, removed, is_raw
+    )
 
 
 def take_reviews(layers: Sequence[Layer]) -> tuple[list[Geometry] | None, list[Layer]]:

@@ -17,6 +17,7 @@ from histoloop.formats.shapes.classes import named
 from histoloop.store.drawing import (
     EVERYWHERE,
     class_of,
+    read_drawing,
     take_reviews,
     with_labels_as_groups,
 )
@@ -79,8 +80,7 @@ def slide_objects(
     result = SlideObjects()
     finds: list[tuple[str, list[Found], Mapping[str, object]]] = []
     settled: dict[str, list[Geometry]] = {}
-    # A correction of a run is later than the outlines that were there before the run.
-    for place, found in sorted(sets.items(), key=lambda own: not any(map(is_model_output, own[1]))):
+    for place, found in _in_order(sets):
         found = interpreted([found], Notes())[0] if is_bare_mask(found) else found
         layers = [
             with_labels_as_groups(layer, classes) for layer in with_names(place, found, names)
@@ -101,6 +101,15 @@ def slide_objects(
         ranked = sorted((order[name_key(name)], own) for name, own in result.by_class.items())
         return replace(result, by_class={name: own for (_, name), own in ranked})
     return result
+
+
+def _in_order(sets: Mapping[str, Sequence[Layer]]) -> list[tuple[str, Sequence[Layer]]]:
+    """Runs that people worked on, other runs, and then the drawings, which are older than those."""
+    runs = [own for own in sets.items() if any(map(is_model_output, own[1]))]
+    drawings = [own for own in sets.items() if not any(map(is_model_output, own[1]))]
+    if len(runs) > 1:
+        runs.sort(key=lambda own: read_drawing(*own, ignore=IGNORE).is_raw)
+    return runs + drawings
 
 
 def _add_finds(

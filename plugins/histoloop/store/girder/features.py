@@ -65,9 +65,8 @@ def save_features(item: Resource, features: StoredFeatures) -> None:
     body = orjson.dumps(
         {**dict.fromkeys(ours), **new, STAMP: {**stamp_in(meta), "features": record}}
     )
-    headers = {"Content-Type": "application/json"}
     path = f"item/{item.id}/metadata"
-    connection.persist(doing, lambda: connection.client.put(path, data=body, headers=headers))
+    connection.persist(doing, lambda: connection.client.put(path, data=body))
 
 
 def stored_features(item: Resource, *, with_objects: bool) -> StoredFeatures | None:
