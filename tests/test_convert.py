@@ -534,3 +534,20 @@ def test_output_beside_slides_harms_none_and_is_not_converted_again(tmp_path):
     with pytest.raises(InputError, match="may be a slide"):
         convert(tmp_path / "a.xml", tmp_path / "a.tif", overwrite=True)
     assert (tmp_path / "a.tif").read_bytes() == slide
+
+
+@pytest.mark.parametrize("format_", ["aperio", "asap", "halo"])
+@pytest.mark.parametrize("chunk", [997, 1 << 20])
+def test_the_quick_way_through_points_agrees_with_the_parser(tmp_path, monkeypatch, format_, chunk):
+    monkeypatch.setattr("histoloop.formats.syntax.xml_text._CHUNK_BYTES", chunk)
+    quick, _ = through(tmp_path, [*everything(), Layer("b", (Shape(disc(-7, 0, 3)),))], format_)
+    text = file_of(tmp_path, "passing", format_).read_text("utf-8")
+
+    parsed, _ = read(tmp_path, text.replace(' X="', '  X="'))
+
+    assert parsed == quick
+    head, _, tail = text.rpartition(' X="')
+    with pytest.raises(InputError) as slow:
+        read(tmp_path, f'{head} X="left{tail}'.replace(' X="', '  X="'))
+    with pytest.raises(InputError, match=re.search(r"line \d+ ", str(slow.value))[0]):
+        read(tmp_path, f'{head} X="left{tail}')

@@ -10,8 +10,8 @@ from histoloop.slicer.plugins import PLUGINS, xml_file
 
 
 def main() -> None:
-    # Imports and outlines make many objects and no garbage. At Python's default threshold,
-    # searching them during the job and again at exit takes a fifth of a short run.
+    # Imports make many objects and no garbage. At Python's default threshold, searching them
+    # at the start and again at exit takes a fifth of a short run.
     gc.set_threshold(200_000)
     # Containers and batch systems stop a job with SIGTERM; it should end as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,5 +1,6 @@
 """Checking a job's arguments. It imports little, so that small jobs start quickly."""
 
+import gc
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import ParamSpec, TypeAlias, TypeVar
@@ -13,6 +14,8 @@ from histoloop.core.validation import option_error
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_GC_THRESHOLD = 200_000
+
 Names: TypeAlias = str | Sequence[str]
 
 
@@ -23,12 +26,18 @@ def job(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 
     @wraps(function)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        # Outlines make many objects and no garbage. At Python's default threshold, searching them
+        # for cycles takes up to a third of a job.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(thresholds[0] and max(thresholds[0], _GC_THRESHOLD), *thresholds[1:])
         try:
             return checked(*args, **kwargs)
         except ValidationError as error:
             if error.title != function.__name__:
                 raise
             raise option_error(error) from None
+        finally:
+            gc.set_threshold(*thresholds)
 
     return run
 

@@ -1,11 +1,12 @@
 """XML as a stream. A tree of a slide's vertices would take twenty times the file's size."""
 
 import re
+import string
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import BinaryIO, Literal, TypeAlias
 from xml.sax.saxutils import escape
 
 import numpy as np
@@ -20,6 +21,13 @@ Element: TypeAlias = etree._Element
 DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n'
 
 _ESCAPES = {'"': "&quot;", "\n": "&#10;", "\r": "&#13;", "\t": "&#9;"}
+_PACKED, _CHUNK_BYTES = "histoloop-points", 1 << 20
+_XY = rb' X="-?\d++(?:\.\d++)?+" Y="-?\d++(?:\.\d++)?+"'
+_PLAIN_POINTS = re.compile(
+    rb'<(?:Vertices>(?:\s*+<V(?:ertex)?+%b(?: Z="0")?+ ?+/>)++\s*+</Vertices>' % _XY
+    + rb'|Coordinates>(?:\s*+<Coordinate Order="\d++"%b ?+/>)++\s*+</Coordinates>)' % _XY
+)
+_NO_NUMBERS = (string.ascii_letters + '<>/="').encode()
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -27,7 +35,7 @@ def elements(path: Path, *tags: str, at: Literal["start", "end"] = "end") -> Ite
     """Yield the elements with these tags, or all. A complete one is dropped after its turn."""
     with path.open("rb") as file:
         events = etree.iterparse(
-            file,
+            _Packing(file) if at == "end" else file,
             (at,),
             tag=tags or None,
             resolve_entities=False,
@@ -70,7 +78,32 @@ class PointReader:
         self._count = etree.XPath(f"count({path})")
 
     def __call__(self, element: Element) -> Coordinates:
-        return spelled_points(self._xs(element), self._ys(element), int(self._count(element)))
+        if (packed := next(element.iterchildren(_PACKED), None)) is None:
+            return spelled_points(self._xs(element), self._ys(element), int(self._count(element)))
+        numbers = np.fromstring(packed.text, sep=" ")
+        if packed.get("ordered") is None:
+            return numbers.reshape(-1, 2)
+        rows = numbers.reshape(-1, 3)
+        return rows[np.argsort(rows[:, 0], kind="stable"), 1:]
+
+
+class _Packing:
+    """A file in which plainly written lists of points are one text each, which halves the work.
+
+    Any other spelling, and a list across two chunks, is left for the parser. Lines stay in place.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def read(self, _: int) -> bytes:
+        return _PLAIN_POINTS.sub(self._packed, self._file.read(_CHUNK_BYTES))
+
+    @staticmethod
+    def _packed(match: re.Match[bytes]) -> bytes:
+        numbers = match[0].replace(b' Z="0"', b"").translate(None, _NO_NUMBERS)
+        name, order = _PACKED.encode(), b' ordered=""' * match[0].startswith(b"<Coordinates")
+        return b"<%b%b>%b</%b>" % (name, order, numbers, name)
 
 
 @lru_cache(maxsize=1024)
