@@ -28,7 +28,7 @@ from histoloop.core.grid import Window
 from histoloop.core.layers import Layer, Shape
 from histoloop.formats.annotations import read_layers
 from histoloop.measuring.columns import NOT_MEASUREMENTS
-from histoloop.measuring.runs import working_grid
+from histoloop.measuring.pixel_runs import working_grid
 from histoloop.measuring.settings import Settings
 from histoloop.measuring.slide import measure_slide
 from histoloop.measuring.stains import VECTORS

@@ -15,7 +15,7 @@ from support import disc, run, write_layers, write_slide
 @pytest.mark.parametrize("name", JOBS)
 def test_every_argument_of_a_job_is_a_documented_option(name, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
-    job = getattr(histoloop, name)
+    job = getattr(histoloop, name.replace("-", "_"))
 
     main([name, "--help"])
 

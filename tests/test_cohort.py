@@ -237,3 +237,35 @@ def test_false_findings_stay_rare_when_objects_cluster_in_slides_and_animals():
     assert np.mean(np.array(p_values) < 0.05) == pytest.approx(0.05, abs=0.015)
     assert np.mean(any_finding) < 0.08
     assert np.mean(np.array(by_object) < 0.05) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"genotype": ["Db/db", "db/db"] * 2}, {"groups": ["Db/db", "db/db"]}),
+        (
+            {"group": ["diabetic vehicle", "control"] * 2},
+            {"groups": ["control", "diabetic vehicle"]},
+        ),
+        ({"time": ["post-baseline", "baseline"] * 2}, {"times": ["baseline", "post-baseline"]}),
+        (
+            {"time": ["1 month", "2 weeks", "3 days"] * 2},
+            {"times": ["3 days", "2 weeks", "1 month"]},
+        ),
+        ({"group": "a a b b", "day of staining": "1 2 1 2"}, {"time_column": None}),
+        ({"mouse": "m1 m2 m3 m4", "case": "yes yes no no"}, {"unit_column": "mouse"}),
+    ],
+)
+def test_columns_are_read_as_researchers_mean_them(columns, expected):
+    design = designed(columns)
+
+    assert {name: getattr(design, name) for name in expected} == expected
+
+
+@pytest.mark.parametrize(("options", "is_paired"), [({}, False), ({"unit": "mouse"}, True)])
+def test_mice_numbered_anew_in_each_group_are_paired_only_if_asked(options, is_paired):
+    cohort = study(
+        [1, 2, 4, 8, 16, 32], {"group": "a a a b b b", "mouse": "1 2 3 1 2 3"}, **options
+    )
+
+    assert cohort.comparisons[0].is_paired == is_paired

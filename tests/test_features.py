@@ -13,7 +13,17 @@ import shapely
 from archive import SUCCESS, Person, page_text
 from histoloop import InputError, features, fetch_features, segment
 from histoloop.measuring.columns import HISTO_CLOUD
-from support import add_layers, aperio, disc, edit_json, run, write_layers, write_slide
+from support import (
+    SHARED,
+    add_layers,
+    aperio,
+    disc,
+    edit_json,
+    needs_shared,
+    run,
+    write_layers,
+    write_slide,
+)
 
 AREA = "area (microns^2)"
 ONE, TWO, THREE = disc(200, 200, 50), disc(600, 400, 80), disc(300, 550, 40)
@@ -164,7 +174,7 @@ def test_a_rerun_replaces_our_values_and_no_one_elses(person, item):
         "tubule (histoloop)",
         "_a_b_ c",
         "features",
-        "histoloop",
+        "histoloop_features",
     }
     assert (second["tubule"], second["_a_b_ c"]) == ("a note", "changed by hand")
     assert [file["name"] for file in person.client.listFile(item)] == ["a.tif", FILE]
@@ -217,7 +227,9 @@ def test_a_whole_folder_is_pulled_past_a_page(person, item, tmp_path, caplog, mo
 
     assert len(frame) == len(names["objects"]) == len(pd.read_csv(tmp_path / "all.csv")) == 104
     assert frame["filename"].nunique() == 52 and list(frame[AREA]) == list(names["objects"][AREA])
-    assert "'unmeasured.tif'" in result.stderr and "layers of 'a.tif' have changed" in caplog.text
+    assert (
+        "'unmeasured.tif'" in result.stderr and "on 'a.tif' are not those measured" in caplog.text
+    )
 
 
 def test_someone_who_may_only_view_gets_a_table_and_changes_nothing(
@@ -231,3 +243,95 @@ def test_someone_who_may_only_view_gets_a_table_and_changes_nothing(
 
     assert list(pd.read_csv(tmp_path / "t.csv")["layer"]) == ["shared"]
     assert person.client.getItem(item)["meta"] == {}
+
+
+@pytest.mark.parametrize("part", ["region", "reviewed", "ignore", "whole"])
+def test_densities_refer_to_the_tissue_that_was_searched(tmp_path, colour_model, part):
+    spots = [disc(100 + 200 * x, 100 + 200 * y, 40) for x in range(4) for y in range(4)]
+    slide, quarter = (
+        write_slide(tmp_path / "a.tif", red=spots, size=(800, 800)),
+        shapely.box(0, 0, 400, 400),
+    )
+    marks = {
+        "reviewed": {"reviewed": [quarter]},
+        "ignore": {"ignore": [shapely.box(0, 0, 800, 800) - quarter]},
+    }
+    if part == "region":
+        segment(slide, model=colour_model, region=(0, 0, 400, 400))
+    else:
+        drawn = [spot for spot in spots if part == "whole" or spot.intersects(quarter)]
+        write_layers(tmp_path / "a.json", red=drawn, **marks.get(part, {}))
+
+    summary = features(tmp_path, output=tmp_path / "t.csv").slides.iloc[0]
+
+    assert summary["red: density in tissue (per mm^2)"] == pytest.approx(25, rel=0.01)
+    assert summary["red: share of tissue area (%)"] == pytest.approx(12.5, rel=0.03)
+
+
+@pytest.mark.parametrize("layers", ["", "red"])
+def test_a_person_decides_an_objects_class(tmp_path, colour_model, layers):
+    segment(write_slide(tmp_path / "a.tif", red=[ONE, TWO, THREE]), model=colour_model)
+    edit_json(
+        tmp_path / "a.json", lambda documents: documents[0]["elements"][0].update(group="blue")
+    )
+    (tmp_path / "a.xml").write_text(aperio(("blue", [TWO])))
+
+    table = measured(tmp_path, layers=layers)
+
+    assert list(table["layer"]) == (["red"] if layers else ["red", "blue", "blue"])
+
+
+def test_rulers_and_shapes_off_the_slide_have_a_row_but_are_no_objects(tmp_path):
+    write_slide(tmp_path / "a.tif")
+    ruler = shapely.LineString([(150, 200), (250, 200)])
+    layers = {"glomerulus": [ONE, ruler, disc(-500, 0, 9)], "sclerotic": [TWO]}
+    write_layers(tmp_path / "a.json", **layers, cortex=[shapely.box(0, 0, 450, 700)])
+    (tmp_path / "t.csv.html").write_text("an earlier run's")
+
+    result = features(
+        tmp_path, output=tmp_path / "t.csv", layers=list(layers), reference_layer="cortex"
+    )
+
+    summary = result.slides.iloc[0]
+    assert len(pd.read_csv(result.table)) == 5 and not (tmp_path / "t.csv.html").exists()
+    assert (summary["glomerulus: count"], summary["sclerotic: share of glomerular count (%)"]) == (
+        1,
+        50,
+    )
+    assert summary["glomerulus: density in cortex layer (per mm^2)"] == pytest.approx(1 / 0.315)
+    assert pd.isna(summary["glomerulus: mean nearest neighbour distance (microns)"])
+
+
+def test_a_colleague_who_sees_no_layers_erases_nothing(archive, person, item, monkeypatch):
+    features(person.address())
+    before = person.client.getItem(item)["meta"]
+    person.share(colleague := Person(archive), 1)
+    monkeypatch.setenv("GIRDER_API_KEY", colleague.key)
+
+    with pytest.raises(InputError, match="no annotations"):
+        features(person.address())
+
+    assert person.client.getItem(item)["meta"] == before
+
+
+def test_slides_measured_in_different_ways_are_pulled_with_a_warning(
+    person, item, tmp_path, caplog
+):
+    other = person.client.post(f"item/{item}/copy", {"name": "b.tif"})["_id"]
+    for own, row, stain in ((item, "a,17", "PAS"), (other, "b,17b", "H&E")):
+        (tmp_path / "g.csv").write_text(f"slide,mouse\n{row}")
+        features(person.address("item", own), labels=tmp_path / "g.csv", stain=stain)
+
+    fetch_features(person.address(), output=tmp_path / "t.parquet", per_slide=True)
+
+    assert list(pd.read_parquet(tmp_path / "t.parquet")["mouse"]) == ["17", "17b"]
+    assert "different settings" in caplog.text
+
+
+@needs_shared
+def test_very_dark_nuclei_among_red_cells_are_nuclei(tmp_path):
+    slide = SHARED / "typed_cells_svs/TCGA-5P-A9K0-01Z-00-DX1_3.svs"
+
+    features(slide, output=tmp_path / "t.csv", stain="H&E")
+
+    assert pd.read_csv(tmp_path / "t.csv")["nuclei share (%)"].median() > 80

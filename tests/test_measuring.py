@@ -18,15 +18,14 @@ from shapely.affinity import rotate
 from histoloop.core.errors import InputError
 from histoloop.core.geometry import ellipse
 from histoloop.core.grid import Window
-from histoloop.measuring import columns, runs
+from histoloop.measuring import columns
 from histoloop.measuring.columns import AREA, NOT_MEASUREMENTS, PERIMETER
 from histoloop.measuring.settings import Settings
 from histoloop.slides.opening import open_slide
 from histoloop.slides.pyramid_writer import write_pyramid
 from histoloop.slides.slide import Level
 from histoloop.slides.synthetic import draw_biopsy
-from support import BLUE, GLASS, PINK, RED, disc, paint
-from test_measuring_support import (
+from specimens import (
     LUMEN,
     LUMEN_AREA,
     MATRIX,
@@ -44,6 +43,7 @@ from test_measuring_support import (
     scaled,
     slide_of,
 )
+from support import BLUE, GLASS, PINK, RED, disc, paint
 
 
 @pytest.fixture(scope="module")
@@ -222,7 +222,7 @@ def test_tiling_threads_and_other_objects_change_no_value(biopsy, monkeypatch):
     layers = {"cortex": [disc(450, 400, 420) - disc(300, 300, 40)], **layers}
     whole = measure(slide, layers, around="PAS")
     alone = row_of(slide, layers["glomerulus"][0])
-    monkeypatch.setattr(runs, "_TILE_PX", 61)
+    monkeypatch.setattr(pixel_runs, "_TILE_PX", 61)
 
     tiled = measure(slide, layers, threads=2, around="PAS")
 

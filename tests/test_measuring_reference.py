@@ -16,14 +16,14 @@ from histoloop.core.grid import Window
 from histoloop.formats.annotations import read_layers
 from histoloop.measuring import objects
 from histoloop.measuring.columns import AREA, CENTROID, PERIMETER
-from histoloop.measuring.runs import Grid, bands
+from histoloop.measuring.pixel_runs import Grid, bands
 from histoloop.measuring.stains import VECTORS
 from histoloop.measuring.sums import add_up
 from histoloop.outlines.rasterise import Stencil
 from histoloop.slides.opening import open_slide
 from histoloop.slides.synthetic import draw_biopsy
+from specimens import NUCLEI_AREA, ODD, measure, row_of, slide_of
 from support import IDENTITY, SHARED, disc, needs_shared
-from test_measuring_support import NUCLEI_AREA, ODD, measure, row_of, slide_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:histomicstk")
 

@@ -8,8 +8,8 @@ from shapely import Point, box
 from shapely.affinity import rotate
 
 from histoloop.measuring.columns import NEAREST
+from specimens import NUCLEI, PLAIN, TISSUE, TUFT, dyed, measure, slide_of
 from support import GLASS, disc, paint
-from test_measuring_support import NUCLEI, PLAIN, TISSUE, TUFT, dyed, measure, slide_of
 
 
 def test_objects_are_counted_in_the_smallest_of_each_layer_that_holds_them():
@@ -94,7 +94,7 @@ def test_percent_sclerotic_is_a_share_of_all_glomeruli(twice):
 
     summary = measure(PLAIN, layers).summary
 
-    assert summary["Sclerotic: share of non_sclerotic glomeruli + Sclerotic count (%)"] == 25
+    assert summary["Sclerotic: share of glomerular count (%)"] == 25
 
 
 def test_other_layers_can_be_counted_together():

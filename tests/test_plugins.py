@@ -19,6 +19,14 @@ ONE, TWO = disc(200, 200, 50), disc(600, 400, 80)
 API, ID = "http://127.0.0.1:9/api/v1/", "0123456789abcdef01234567"
 
 
+def spelled(default):
+    return {
+        str(default),
+        "[]" if default == "" else None,
+        type(default) is int and str(float(default)),
+    }
+
+
 def parameters(plugin):
     indexed, flagged, outputs = get_cli_parameters(as_model(xml_file(plugin).read_bytes()))
     assert not outputs
@@ -56,10 +64,13 @@ def test_an_untouched_panel_gives_the_functions_defaults(plugin):
             ", ".join(map(str, default)) if parameter.isVector() else str(default),
         ]
 
+    # The viewer fills in the open slide.
+    words += [] if indexed else ["--inputImageFile", ID]
+
     given = arguments(plugin, *words, *[ID] * len(indexed))
 
     defaults = job_of(plugin).__wrapped__.__kwdefaults__
-    changed = {k for k, v in given.items() if k in defaults and str(v) != str(defaults[k])}
+    changed = {k for k, v in given.items() if k in defaults and str(v) not in spelled(defaults[k])}
     assert changed <= {"minutes", "layers"} and not given.get("layers")
 
 

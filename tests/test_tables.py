@@ -239,3 +239,17 @@ def test_other_commands_do_not_load_the_table_libraries():
     script = "import sys, histoloop.jobs.rank; sys.exit('pandas' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
+
+
+def test_row_numbers_are_not_taken_for_slides_nor_a_first_row_for_headings(tmp_path):
+    (path := tmp_path / "t.csv").write_text("No.,Sample,group\n1,2,a\n2,3,a\n3,4,b\n4,9,b")
+    with pytest.raises(InputError, match="either of the columns"):
+        read_labels(path, [f"{number}.svs" for number in range(1, 5)])
+
+    path.write_text("Sample,Genotype,Mouse\nHet-A,Het,Anna\nwt,WT,Bea")
+    labels = read_labels(path, ["wt.svs"])
+
+    assert (list(labels.columns), labels.unmatched_rows) == (
+        ["Genotype", "Mouse"],
+        ["Het-A (row 2)"],
+    )

@@ -21,8 +21,8 @@ FALSE_DISCOVERY_RATE = 0.05
 _MOST_FOR_ALL_PAIRS = 4
 # Welch's test errs too often when a side this small meets a much larger one.
 _FEW = 4
-# They say much the same as the medians, and would triple the tests.
-_NOT_COMPARED = (": lower quartile ", ": upper quartile ")
+# Quartiles say much the same as the medians, and would triple the tests.
+_NOT_COMPARED = (": lower quartile ", ": upper quartile ", ": searched ")
 
 
 class Cell(NamedTuple):

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from histoloop.core.errors import InputError, quoted
-from histoloop.core.layers import name_key, spellings
+from histoloop.core.layers import name_key
 from histoloop.formats.tables.labels import Labels, column_key, is_placeholder
 
 # In order of preference.
@@ -17,9 +17,13 @@ _CONTROLS = re.compile(
     r"\b(controls?|ctrl?|ctl|con|wt|wild[ _-]?type|sham|vehicle|veh|placebo|saline|healthy|normal"
     r"|untreated|naive|none|baseline|pre|before)\b|^\+/\+$|^pre-?(treatment|op)"
 )
-_MOMENTS = re.compile(r"(baseline|before|after|(pre|post)(treatment|op)?)\b")
+_MOMENTS = re.compile(
+    r"(baseline|before|after|(pre|post)(treatment|op)?|(day|week|month|visit) ?\d+)\b"
+)
 # Zeros in front of a number, a gap after a letter, and a full stop.
 _DECORATION = re.compile(r"(?<![\d.,])0+(?=\d)|(?<=[^\W\d])[ _]|\.$")
+_GENOTYPE = re.compile(r"(?i)(?!wt/)([a-z]{1,4})/\1")
+_DAYS = {"h": 1 / 24, "d": 1, "w": 7, "m": 30, "y": 365}
 _MOST_LEVELS = 12
 _NO_TIME = "none"
 
@@ -63,7 +67,7 @@ def find_design(
     """
     is_pooled = name_key(time or "") == _NO_TIME
     columns = {heading: _tidied(values, slides) for heading, values in labels.columns.items()}
-    groups = [_named(columns, heading) for heading in (group)]
+    groups = [_named(columns, heading) for heading in group]
     unit, time = (
         _named(columns, heading) if heading else None
         for heading in (unit, None if is_pooled else time)
@@ -73,11 +77,14 @@ def find_design(
     free = {
         heading: values for heading, values in columns.items() if values and heading not in named
     }
-    unit = unit or _take(free, _unit_rank)
+    named_unit, unit = unit, unit or _take(free, _unit_rank)
     time = None if is_pooled else time or _take(free, _time_rank)
     groups = groups or list(filter(None, [_take(free, _group_rank) or _only_choice(free, time)]))
 
     members, left_out = _members(columns, slides, groups, unit, time)
+    restarted = [] if named_unit else _restarted(members, unit)
+    if restarted:
+        members = {s: replace(m, unit=f"{m.unit} ({m.group})") for s, m in members.items()}
     left_out |= dict.fromkeys(labels.unmatched_slides, "it has no row in the table")
     group_names = _ordered(
         groups, (m.group for m in members.values()), reference if groups else None
@@ -86,7 +93,7 @@ def find_design(
         [time] if time else [], (m.time for m in members.values()), None if groups else reference
     )
     warnings = _warnings(free, unit, time, group_names) if group_names or times else []
-    return Design(groups, unit, time, group_names, times, members, left_out, warnings)
+    return Design(groups, unit, time, group_names, times, members, left_out, warnings + restarted)
 
 
 def is_moment(group: str) -> bool:
@@ -99,7 +106,10 @@ def _tidied(values: Mapping[str, str], slides: Sequence[str]) -> dict[str, str]:
     first: dict[str, str] = {}
     present = set(slides)
     return {
-        slide: first.setdefault(_DECORATION.sub("", name_key(value)), value)
+        # In a genotype such as `Db/db`, letter case is the whole difference.
+        slide: first.setdefault(
+            value if _GENOTYPE.fullmatch(value) else _DECORATION.sub("", name_key(value)), value
+        )
         for slide, value in values.items()
         if slide in present and not is_placeholder(value)
     }
@@ -134,6 +144,9 @@ def _unit_rank(heading: str, values: Mapping[str, str]) -> float | None:
     word = re.sub(r"(?<=.)(id|no|nr|num|number|name|code|tag)$", "", "".join(_words(heading)))
     if word not in _UNITS.split() or (word == "id" and not _repeats(values)):
         return None
+    # `case` may also mean the opposite of a control.
+    if word in ("case", "id") and len(set(values.values())) <= 2:
+        return None
     # First of all, the one that is filled in for the most slides.
     return -len(values) + len(set(values.values())) / (len(values) + 1)
 
@@ -141,7 +154,11 @@ def _unit_rank(heading: str, values: Mapping[str, str]) -> float | None:
 def _time_rank(heading: str, values: Mapping[str, str]) -> float | None:
     # Not `age (weeks)` or `scan time`: those are facts about a slide, and not steps of a study.
     words = [word.removesuffix("s") for word in _words(heading) if word != "study"]
-    return _place(words[:1], _TIMES) if _can_divide(values) and _repeats(values) else None
+    is_step = len(words) == 1 or words[1:2] in (["point"], ["post"], ["after"], ["no"], ["number"])
+    is_step |= all(word in _TIMES.split() for word in words)
+    return (
+        _place(words[:1], _TIMES) if is_step and _can_divide(values) and _repeats(values) else None
+    )
 
 
 def _group_rank(heading: str, values: Mapping[str, str]) -> float | None:
@@ -196,9 +213,21 @@ def _members(
     return members, left_out
 
 
+def _restarted(members: Mapping[str, Member], unit: str | None) -> list[str]:
+    """A warning if each group numbers its individuals anew, which pairs no one."""
+    pairs = {(member.unit, member.group) for member in members.values()}
+    shared = [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]
+    if not shared or not all(map(str.isdecimal, shared)) or any(is_moment(g) for _, g in pairs):
+        return []
+    return [
+        f"The numbering in {unit!r} starts again in each group, so those were taken to be "
+        "different individuals. If they are the same ones, name it as the column of individuals."
+    ]
+
+
 def _ordered(headings: Sequence[str], values: Iterable[str], reference: str | None) -> list[str]:
     """The reference or the controls first, numbers rising, and otherwise the table's order."""
-    names = spellings(filter(None, values))
+    names = list(dict.fromkeys(filter(None, values)))
     if len(names) > _MOST_LEVELS:
         raise InputError(
             f"{quoted(headings)} has {len(names)} different values ({quoted(names, most=3)}). "
@@ -207,13 +236,18 @@ def _ordered(headings: Sequence[str], values: Iterable[str], reference: str | No
     if reference and name_key(reference) not in map(name_key, names):
         raise InputError(f"No group is called {reference!r}. Choose one of {quoted(names)}.")
 
-    def place(name: str) -> tuple[bool, int, list[float]]:
+    def place(name: str) -> tuple[tuple[bool, bool], float, list[float]]:
         key = name_key(name)
         numbers = re.findall(r"(?:^-)?\d+(?:[.,]\d+)?", key)
+        span = re.search(r"(?<![a-z])(hour|day|week|month|year)s?\b", key)
+        days = _DAYS[span[0][0]] if span else 1
         return (
-            key != name_key(reference or ""),
-            -len(_CONTROLS.findall(key)),
-            [float(number.replace(",", ".")) for number in numbers] or [float("inf")],
+            (key != name_key(reference or ""), name != reference),
+            # The share of its words that say so: `control` comes before `diabetic vehicle`.
+            0
+            if re.search(r"\b(post|after)", key)
+            else -len(_CONTROLS.findall(key)) / max(1, len(_words(key))),
+            [days * float(number.replace(",", ".")) for number in numbers] or [float("inf")],
         )
 
     return sorted(names, key=place)

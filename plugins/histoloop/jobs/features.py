@@ -17,7 +17,7 @@ from histoloop.formats.tables.labels import Labels, read_labels
 from histoloop.formats.tables.writing import TableWriter
 from histoloop.jobs.arguments import Names, job, name_list
 from histoloop.jobs.asks import Ask, slide_or_folder
-from histoloop.jobs.measuring import Measuring
+from histoloop.jobs.cohort_survey import Survey
 from histoloop.jobs.options import (
     LayerNames,
     Location,
@@ -28,7 +28,7 @@ from histoloop.jobs.options import (
     Threads,
     cases_in,
 )
-from histoloop.jobs.table_output import TableOutput
+from histoloop.jobs.table_output import COMPARISONS, SLIDES, TableOutput
 from histoloop.measuring.columns import POSITIONS
 from histoloop.measuring.extended import require_histomicstk
 from histoloop.measuring.settings import Settings
@@ -163,20 +163,20 @@ def features(
         reference=reference_group,
     )
     with TableWriter(known) as table:
-        measuring = Measuring(
-            _chosen(layers),
-            name_list(names, "--names"),
-            Scale(mpp, override_mpp),
-            settings,
-            threads or core_count(),
-            known,
-            table,
-            ObjectSample(len(cases), not_measures=POSITIONS) if labels else None,
+        survey = Survey(
+            classes=_chosen(layers),
+            names=name_list(names, "--names"),
+            scale=Scale(mpp, override_mpp),
+            settings=settings,
+            threads=threads or core_count(),
+            labels=known,
+            table=table,
+            sample=ObjectSample(len(cases), not_measures=POSITIONS) if labels else None,
         )
-        measuring.run(cases)
-        result = _deliver(measuring, design, target)
-    if measuring.failed:
-        raise InputError(failures(list(measuring.failed.values()), len(cases), "slides"))
+        survey.run(cases)
+        result = _deliver(survey, design, target)
+    if survey.failed:
+        raise InputError(failures(list(survey.failed.values()), len(cases), "slides"))
     return result
 
 
@@ -201,11 +201,11 @@ def _read_labels(location: Location, slides: Sequence[str]) -> Labels:
     return labels
 
 
-def _deliver(measuring: Measuring, design: Design, target: TableOutput) -> Features:
-    slides = with_labels(slide_table(measuring.summaries), measuring.labels)
-    left_out, gaps = measuring.left_out | measuring.failed, measuring.gaps()
+def _deliver(survey: Survey, design: Design, target: TableOutput) -> Features:
+    slides = with_labels(slide_table(survey.summaries), survey.labels)
+    left_out, gaps = survey.left_out | survey.failed, survey.gaps()
     comparisons, page, warnings = pd.DataFrame(), None, gaps
-    if measuring.sample:
+    if survey.sample:
         # scipy.stats takes longer to load than a small slide takes to measure.
         from histoloop.analysis.cohort import compare_groups, comparison_table
         from histoloop.reports.cohort import cohort_page
@@ -213,14 +213,14 @@ def _deliver(measuring: Measuring, design: Design, target: TableOutput) -> Featu
         design = replace(
             design, left_out=design.left_out | left_out, warnings=design.warnings + gaps
         )
-        cohort = compare_groups(measuring.summaries, design, technical=measuring.technical)
+        cohort = compare_groups(survey.summaries, design, technical=survey.technical)
         comparisons, warnings = comparison_table(cohort), cohort.warnings
-        page = cohort_page(cohort, measuring.sample, measuring.labels)
+        page = cohort_page(cohort, survey.sample, survey.labels)
         if tested := [one for one in cohort.comparisons if one.adjusted_p is not None]:
             findings = sum(one.is_finding for one in tested)
             log.info("%d of %d comparisons show a difference.", findings, len(tested))
     for warning in warnings:
         log.warning("%s", warning)
-    others = {"slides": slides} | ({"comparisons": comparisons} if len(comparisons) else {})
-    table, report = target.save(measuring.table, others, page)
+    others = {SLIDES: slides} | ({COMPARISONS: comparisons} if len(comparisons) else {})
+    table, report = target.save(survey.table, others, page)
     return Features(table, slides, comparisons, report, left_out)

@@ -15,6 +15,7 @@ from histoloop.jobs.arguments import job
 from histoloop.jobs.asks import Ask
 from histoloop.store.girder.listing import slides_at
 from histoloop.store.locations import Location, is_address
+from histoloop.store.provenance import digest
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +40,11 @@ def fetch_features(
         ending = table_ending(str(output))
         check_writable(Path(output))
     cases, _ = slides_at(source)
-    frames, missing, outdated = [], [], []
+    frames, missing, outdated, ways = [], [], [], {}
     for number, case in enumerate(cases):
         stored = case.stored_features(with_objects=not per_slide)
         report("Fetching measurements", (number + 1) / len(cases))
-        if not stored or not stored.summary:
+        if not stored:
             missing.append(case.name)
             continue
         # The slide may have been renamed, or measured from another folder.
@@ -52,6 +53,7 @@ def fetch_features(
             frames.append(pd.DataFrame([{**stored.summary, **names}]))
         else:
             frames.append(stored.objects.assign(**names, **{columns.FILE_NUMBER: number}))
+        ways[digest(stored.settings)] = case.name
         if case.outlines_as_of() != stored.outlines_as_of:
             outdated.append(case.name)
     if not frames:
@@ -59,8 +61,17 @@ def fetch_features(
     if missing:
         log.warning("These slides have not been measured: %s.", quoted(missing))
     if outdated:
-        log.warning("The layers of %s have changed since they were measured.", quoted(outdated))
+        log.warning("The layers that you see on %s are not those measured.", quoted(outdated))
+    if len(ways) > 1:
+        log.warning(
+            "Slides such as %s were measured with different settings.", quoted(ways.values())
+        )
     table = pd.concat(frames, ignore_index=True)
+    # A label may be a number on one slide and a word on another.
+    mixed = [name for name in table if table[name].dtype == object]
+    table = table.astype(
+        {name: "str" if table[name].map(type).eq(str).any() else float for name in mixed}
+    )
     if output:
         with replacing(Path(output)) as draft, draft.open("wb") as file:
             write_table(file, ending, table)

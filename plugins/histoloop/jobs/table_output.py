@@ -15,7 +15,7 @@ from histoloop.formats.tables.writing import TableWriter, table_ending, write_ta
 from histoloop.store.locations import Location, is_address
 from histoloop.store.places import Folder, server_folder
 
-_SHEETS = ("slides", "comparisons")
+SLIDES, COMPARISONS = _SHEETS = ("slides", "comparisons")
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +36,15 @@ class TableOutput:
         self._path = Path(portable_name(name) if server else str(output))
         self._ending = table_ending(self._path.name)
         given = [Path(file).resolve() for file in inputs if file and not is_address(file)]
-        for path in () if server else (self._path, self._page, *map(self._beside, _SHEETS)):
+        for path in () if server else self._all:
             check_writable(path)
             if path.resolve() in given:
                 raise InputError(f"The results would replace {path}. Choose another --output.")
+
+    @property
+    def _all(self) -> list[Path]:
+        sheets = () if self._ending == ".xlsx" else _SHEETS
+        return [self._path, self._page, *map(self._beside, sheets)]
 
     @property
     def _page(self) -> Path:
@@ -63,6 +68,10 @@ class TableOutput:
             else:
                 paths = self._write(self._path.parent, table, sheets, page)
                 places = {path.name: str(path) for path in paths}
+                # An earlier run's report would pass for this one's.
+                for path in self._all:
+                    if path.name not in places:
+                        path.unlink(missing_ok=True)
         log.info("The table is %s.", place := places[self._path.name])
         if report := places.get(self._page.name):
             log.info("The report is %s.", report)

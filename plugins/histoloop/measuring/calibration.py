@@ -10,7 +10,7 @@ from histoloop.core.arrays import Floats, Mask, Pixels
 from histoloop.core.grid import Window
 from histoloop.core.threads import prefetch
 from histoloop.measuring.compartments import Calibration, signals
-from histoloop.measuring.runs import Grid
+from histoloop.measuring.pixel_runs import Grid
 from histoloop.measuring.stains import Glass, Stain
 from histoloop.slides.slide import WHITE, Slide
 from histoloop.slides.tissue import TissueMap

@@ -11,7 +11,7 @@ from histoloop.core.arrays import Geometries, Pixels
 from histoloop.core.grid import Window
 from histoloop.measuring.columns import Columns, Values, ratio
 from histoloop.measuring.compartments import Calibration, Compartments, find_compartments, margin
-from histoloop.measuring.runs import Grid, bands
+from histoloop.measuring.pixel_runs import Grid, bands
 from histoloop.measuring.sums import add_up
 from histoloop.slides.slide import Slide
 

@@ -16,6 +16,8 @@ from histoloop.core.grid import Window
 from histoloop.measuring.stains import Glass, Stain
 
 _PINK_DISCOUNT = 0.4
+# Where almost no green is left, as in a very dark nucleus, the pink dye's amount is mostly noise.
+_MOST_PINK_OD = 0.6
 _GRAIN_UM = 0.7
 _BACKGROUND_UM = 10.0
 _THINNEST_RADIUS_UM = 1.0
@@ -80,7 +82,9 @@ def find_compartments(
 def signals(first: Floats, second: Floats, stain: Stain, mpp: float) -> tuple[Floats, Floats]:
     """What is thresholded of each dye, without the grain that scanners and JPEG differ in."""
     first, second = (_blurred(dye, _GRAIN_UM / mpp) for dye in (first, second))
-    return first - np.float32(_PINK_DISCOUNT) * second if stain.is_pink else first, second
+    if stain.is_pink:
+        first -= _PINK_DISCOUNT * np.minimum(second, _MOST_PINK_OD)
+    return first, second
 
 
 def _excess(signal: Floats, threshold: float, contrast: float, mpp: float) -> Floats:

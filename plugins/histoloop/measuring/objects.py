@@ -9,9 +9,10 @@ import shapely
 from numpy.typing import NDArray
 from shapely import GeometryType
 
-from histoloop.core.arrays import Geometries
+from histoloop.core.arrays import Geometries, Mask
 from histoloop.core.errors import quoted
 from histoloop.core.geometry import as_area, merged, polygons_of
+from histoloop.core.grid import Window
 from histoloop.core.layers import Layer, name_key
 from histoloop.measuring.columns import Indices
 
@@ -29,6 +30,8 @@ class Objects:
     geometries: Geometries
     areas: Geometries
     """Each geometry without its points and lines, so perhaps empty."""
+    is_counted: Mask
+    """False for what is collapsed or off the slide, and for a ruler among outlines or points."""
 
     def __len__(self) -> int:
         return len(self.layer)
@@ -53,7 +56,7 @@ class Objects:
         return index
 
 
-def gather(layers: Sequence[Layer]) -> Objects:
+def gather(layers: Sequence[Layer], extent: Window) -> Objects:
     shapes = [shape for layer in layers for shape in layer.shapes]
     geometries = np.fromiter((shape.geometry for shape in shapes), object, len(shapes))
     areas = geometries.copy()
@@ -62,12 +65,18 @@ def gather(layers: Sequence[Layer]) -> Objects:
         parts = polygons_of(areas[index])
         # The members of a collection may overlap.
         areas[index] = as_area(merged(parts)) if parts else shapely.Polygon()
+    owner = np.repeat(np.arange(len(layers)), [len(layer.shapes) for layer in layers])
+    left, top, right, bottom = shapely.bounds(geometries).T
+    is_counted = (right >= 0) & (bottom >= 0) & (left <= extent.right) & (top <= extent.bottom)
+    is_line = (shapely.get_dimensions(geometries) == 1) & is_counted
+    is_counted &= ~(is_line & np.isin(owner, owner[is_counted & ~is_line]))
     return Objects(
         tuple(layer.name for layer in layers),
-        np.repeat(np.arange(len(layers)), [len(layer.shapes) for layer in layers]),
+        owner,
         np.array([shape.id for shape in shapes], object),
         geometries,
         areas,
+        is_counted,
     )
 
 

@@ -51,7 +51,8 @@ def find_nesting(objects: Objects, centroids: Coordinates, area: Values) -> Nest
 def _centres(objects: Objects, centroids: Coordinates) -> Geometries:
     """The centroid, or a point on the object where the centroid misses it, as a ring's does."""
     centres = np.asarray(shapely.points(centroids), object)
-    misses = ~shapely.intersects_xy(objects.geometries, centroids)
+    centres[~objects.is_counted] = None
+    misses = ~shapely.intersects_xy(objects.geometries, centroids) & objects.is_counted
     centres[misses] = shapely.point_on_surface(objects.geometries[misses])
     return centres
 

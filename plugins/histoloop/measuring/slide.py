@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from shapely import Geometry
 
 from histoloop.core.layers import Layer
 from histoloop.measuring import columns as names
@@ -14,9 +15,9 @@ from histoloop.measuring.colour import Section, colour_columns
 from histoloop.measuring.columns import AREA, CENTROID, ON_SLIDE, Columns, Summary
 from histoloop.measuring.extended import extended_columns, require_histomicstk
 from histoloop.measuring.objects import Objects, gather
-from histoloop.measuring.regions import find_regions, region_summary
+from histoloop.measuring.pixel_runs import working_grid
+from histoloop.measuring.regions import find_regions, find_search, region_summary
 from histoloop.measuring.relations import Nesting, content_columns, find_nesting, neighbour_columns
-from histoloop.measuring.runs import working_grid
 from histoloop.measuring.settings import Settings
 from histoloop.measuring.shape import shape_columns
 from histoloop.measuring.stains import STAINS
@@ -32,15 +33,27 @@ class Measured:
     """One row per shape, in layer and then shape order. What cannot be computed is NaN."""
     summary: Summary
     """Finite numbers, and None for what cannot be computed."""
+    technical: set[str]
+    """The summary's keys that describe the scan, and not the tissue."""
+    not_counted: int
 
 
 def measure_slide(
-    slide: Slide, layers: Sequence[Layer], settings: Settings, *, threads: int
+    slide: Slide,
+    layers: Sequence[Layer],
+    settings: Settings,
+    *,
+    threads: int,
+    searched: Sequence[Geometry] | None = None,
 ) -> Measured:
-    """Columns and keys depend on the settings and the layers' names, never on their shapes."""
+    """Columns and keys depend on the settings and the layers' names, never on their shapes.
+
+    `searched` says for each layer where its objects were looked for. The default is everywhere.
+    """
     if settings.extended:
         require_histomicstk()
-    objects, grid, tissue = gather(layers), working_grid(slide), map_tissue(slide, threads=threads)
+    objects, grid = gather(layers, slide.extent()), working_grid(slide)
+    tissue = map_tissue(slide, threads=threads)
     calibration = calibrate(
         slide,
         grid,
@@ -51,21 +64,26 @@ def measure_slide(
     )
     section = Section(slide, grid, calibration)
     columns, nesting = _standard_columns(section, objects, settings, threads)
-    regions = find_regions(objects, nesting, tissue, settings.reference_layer, grid)
+    centroids = np.column_stack([columns[name] for name in CENTROID])
+    search = find_search(objects, centroids, searched, slide)
+    regions = find_regions(objects, nesting, tissue, settings.reference_layer, grid, search)
     around, around_summary = measure_surroundings(
-        section, objects, settings, regions[0].area_um2, threads=threads
+        section, objects, settings, regions[0].searched_um2, threads=threads
     )
     columns |= around
     if settings.extended:
         columns |= extended_columns(section, objects.areas)
 
     summary = calibration_summary(calibration, grid.mpp)
+    technical = set(summary)
     for region in regions:
         summary |= region_summary(objects, columns, region)
     summary |= count_shares(objects, nesting, settings.counted_together) | around_summary
     summary |= layer_summary(objects, columns, radius_um=settings.neighbourhood_um)
     finite = {key: _finite(value) for key, value in summary.items()}
-    return Measured(_table(objects, nesting, columns), finite)
+    return Measured(
+        _table(objects, nesting, columns), finite, technical, int((~objects.is_counted).sum())
+    )
 
 
 def _standard_columns(
@@ -75,6 +93,8 @@ def _standard_columns(
     columns = {name: np.full(len(objects), np.nan) for name in names.HISTO_CLOUD}
     columns |= shape_columns(objects, pixel, section.slide.extent())
     area, centroids = columns[AREA], np.column_stack([columns[name] for name in CENTROID])
+    # What is not counted is no one's neighbour, and lies within nothing.
+    centroids = np.where(objects.is_counted[:, None], centroids, np.nan)
     nesting = find_nesting(objects, centroids, area)
     on_slide = area * columns[ON_SLIDE] / 100
     columns |= colour_columns(section, objects.areas, on_slide, threads=threads)

@@ -22,8 +22,9 @@ _GLOMERULI = re.compile(
 def layer_summary(objects: Objects, columns: Columns, *, radius_um: float) -> Summary:
     summary: Summary = {}
     for layer, rows in objects.layers():
-        summary[f"{layer}: count"] = rows.stop - rows.start
-        summary[f"{layer}: total {AREA}"] = np.nansum(columns[AREA][rows])
+        is_counted = objects.is_counted[rows]
+        summary[f"{layer}: count"] = is_counted.sum()
+        summary[f"{layer}: total {AREA}"] = np.nansum(columns[AREA][rows][is_counted])
         for name, unit in ((NEAREST, " (microns^2)"), (neighbours_name(radius_um), "")):
             values, bare = _known(columns[name][rows]), name.removesuffix(" (microns)")
             variance = float(values.var(ddof=1)) if len(values) > 1 else None
@@ -32,7 +33,7 @@ def layer_summary(objects: Objects, columns: Columns, *, radius_um: float) -> Su
         for name, column in columns.items():
             if name not in POSITIONS:
                 keys = [f"{layer}: {quartile} {name}" for quartile in _QUARTILES]
-                summary |= zip(keys, _quartiles(_known(column[rows])), strict=True)
+                summary |= zip(keys, _quartiles(_known(column[rows][is_counted])), strict=True)
     return summary
 
 
@@ -58,12 +59,14 @@ def count_shares(objects: Objects, nesting: Nesting, together: Sequence[str]) ->
         return {}
     layers = [objects.named(name) for name in names]
     is_kind = np.isin(objects.layer, [layer for layer in layers if layer is not None])
+    is_kind &= objects.is_counted
     twice = nesting.inner[is_kind[nesting.inner] & is_kind[nesting.outer]]
     total = 0 if None in layers else is_kind.sum() - len(np.unique(twice))
-    group = " + ".join(sorted(names, key=name_key))
+    # The same key on every slide, whichever kinds of glomeruli it has.
+    group = " + ".join(sorted(names, key=name_key)) if together else "glomerular"
     return {
         f"{name}: share of {group} count (%)": (
-            100 * np.count_nonzero(objects.layer == layer) / total if total else None
+            100 * np.count_nonzero(is_kind & (objects.layer == layer)) / total if total else None
         )
         for name, layer in zip(names, layers, strict=True)
     }

@@ -10,7 +10,7 @@ from histoloop.core.grid import Window
 from histoloop.core.progress import report
 from histoloop.core.threads import prefetch
 from histoloop.measuring.columns import Indices, Values
-from histoloop.measuring.runs import Grid, Runs, tiles
+from histoloop.measuring.pixel_runs import Grid, Runs, tiles
 
 Planes: TypeAlias = Callable[[Window], Sequence[NDArray[Any]]]
 """Gives one-channel images of a window of the grid."""

@@ -11,7 +11,7 @@ from histoloop.core.layers import name_key
 from histoloop.measuring.colour import Section
 from histoloop.measuring.columns import Columns, Summary, Values, ratio
 from histoloop.measuring.objects import Objects
-from histoloop.measuring.runs import Grid, Runs, bands, joined
+from histoloop.measuring.pixel_runs import Grid, Runs, bands, joined
 from histoloop.measuring.settings import Settings
 from histoloop.measuring.sums import add_up
 
@@ -21,7 +21,7 @@ _SHALLOW_PER_REACH = 0.02
 
 
 def measure_surroundings(
-    section: Section, objects: Objects, settings: Settings, tissue_um2: float, *, threads: int
+    section: Section, objects: Objects, settings: Settings, tissue_um2: Values, *, threads: int
 ) -> tuple[Columns, Summary]:
     """Per object, what lies near but not in it. Per layer, what lies near but in none, once."""
     target = settings.around or ("collagen" if settings.stain == "trichrome" else "")
@@ -41,7 +41,7 @@ def measure_surroundings(
     for index in range(layer_count):
         name, area = objects.names[index], found_um2[len(objects) + index]
         summary[f"{name}: total {target} around (microns^2)"] = area
-        share = 100 * area / tissue_um2 if tissue_um2 else None
+        share = 100 * area / tissue_um2[index] if tissue_um2[index] else None
         summary[f"{name}: {target} around per tissue area (%)"] = share
     return columns, summary
 

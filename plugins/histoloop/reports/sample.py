@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import shapely
 from numpy.typing import NDArray
 from shapely import Geometry
 
@@ -61,9 +60,9 @@ class ObjectSample:
         case: Case,
         slide: Slide,
         objects: pd.DataFrame,
-        outlines: Sequence[Geometry] | Geometries | None = None,
+        outlines: Sequence[Geometry] | Geometries,
     ) -> None:
-        """Call it while the slide is open. Without an outline for each row, boxes are drawn."""
+        """Call it while the slide is open. There is an outline for each row."""
         numbers = objects.select_dtypes("number").columns
         measures = [name for name in numbers if name not in self._not_measures]
         layers = self._rows_by_layer(objects)
@@ -72,8 +71,7 @@ class ObjectSample:
         shares = _shares(sizes, self._quota, generator)
         for (layer, rows), share in zip(layers.items(), shares, strict=True):
             chosen = np.sort(generator.choice(rows, share, replace=False))
-            boxes = shapely.box(*objects.iloc[chosen][list(BOX)].to_numpy(float).T)
-            shapes = boxes if outlines is None else [outlines[row] for row in chosen]
+            shapes = [outlines[row] for row in chosen]
             values = objects.iloc[chosen][measures].to_numpy(float)
             points = [_point(case, slide, *pair) for pair in zip(shapes, values, strict=True)]
             spread = np.array(

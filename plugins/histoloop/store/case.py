@@ -50,5 +50,7 @@ class Case(Protocol):
     def save_results(self, layers: Sequence[Layer]) -> str:
         """Store a run's layers, all or none, and say where. Never replaces a person's work."""
 
-    def save_features(self, objects: "pd.DataFrame | None", summary: Mapping[str, object]) -> None:
-        """Replace the slide's measurements, if the store keeps any. None only removes them."""
+    def save_features(
+        self, objects: "pd.DataFrame", summary: Mapping[str, object], settings: Mapping[str, object]
+    ) -> None:
+        """Replace the slide's measurements, if the store keeps any."""

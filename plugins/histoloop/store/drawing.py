@@ -80,7 +80,7 @@ class Drawing:
 def read_drawing(place: str, layers: Sequence[Layer], *, ignore: str) -> Drawing:
     layers = [part for parts in split_strays(layers) for part in parts if part]
     reviewed, rest = take_reviews(layers)
-    ignored, rest = _take(rest, ignore)
+    ignored, rest = take(rest, ignore)
     try:
         removed = [find for layer in layers for find in removed_finds(layer)]
     except ValueError as error:
@@ -107,8 +107,8 @@ def read_drawing(place: str, layers: Sequence[Layer], *, ignore: str) -> Drawing
 
 def take_reviews(layers: Sequence[Layer]) -> tuple[list[Geometry] | None, list[Layer]]:
     """Split off the reviewed areas; None if no layer or group speaks of a review."""
-    whole, rest = _take(layers, SLIDE_REVIEWED)
-    regions, rest = _take(rest, REVIEWED)
+    whole, rest = take(layers, SLIDE_REVIEWED)
+    regions, rest = take(rest, REVIEWED)
     areas = None if regions is None else areas_of(regions)
     return areas if whole is None else [*(areas or ()), EVERYWHERE], rest
 
@@ -165,7 +165,7 @@ def areas_of(shapes: Sequence[Shape]) -> list[Geometry]:
     return [shape.geometry for shape in shapes if shape.geometry.area]
 
 
-def _take(layers: Sequence[Layer], name: str) -> tuple[list[Shape] | None, list[Layer]]:
+def take(layers: Sequence[Layer], name: str) -> tuple[list[Shape] | None, list[Layer]]:
     """Split off the shapes in the layer or group of this name; None if there is neither."""
     key = name_key(name)
     taken: list[Shape] = []

@@ -121,6 +121,8 @@ def repeats(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
 
 def matches(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
     """The indices of the areas that are much the same as one of the others, not merely in it."""
+    if not areas or not others:
+        return set()
     ours, theirs = np.array(areas, dtype=object), np.array(others, dtype=object)
     own, other, shared = shared_areas(ours, theirs)
     union = shapely.area(ours[own]) + shapely.area(theirs[other]) - shared

@@ -90,7 +90,7 @@ class LocalCase:
             log.info("%s holds a person's work, so the result is %s.", kept[-1], path.name)
         return str(path)
 
-    def save_features(self, objects: object, summary: Mapping[str, object]) -> None:
+    def save_features(self, objects: object, summary: object, settings: object) -> None:
         """Only the job's table holds them."""
 
     def _result_files(self) -> dict[Path, Mapping[str, Any]]:

@@ -147,12 +147,12 @@ def _header_row(sheet: Sheet, column: int, named: list[int]) -> int | None:
             and re.search(r"[^\W\d]", cell)
             and not (i == column and re.search(r"\d|\.\w", cell))
         ]
-        return _is_slide_heading(sheet.cell(row, column)), len(words), row
+        return _is_slide_heading(sheet.cell(row, column)), len(words), -row
 
     # The first match may be the heading itself, if a slide is called `slide.svs`.
     above = [row for row in sheet.rows if row <= named[0] and any(_others(sheet, row, column))]
     is_headed, words, row = max(map(likeness, above), default=(False, 0, 0))
-    return row if is_headed or words else None
+    return -row if is_headed or words else None
 
 
 def _others(sheet: Sheet, row: int, column: int) -> list[str]:
@@ -172,14 +172,21 @@ def _strictest(matches: dict[int, Match]) -> dict[int, Match]:
 def _best(path: Path, readings: list[_Table]) -> _Table:
     best = max(readings, key=lambda table: (table.fitness, len(table.header)))
     for other in readings:
-        is_rival = other.sheet is best.sheet and other.fitness == best.fitness
-        if is_rival and other.matches != best.matches:
+        if other.sheet is best.sheet and _is_rival(other, best):
             headings = [t.sheet.cell(t.header_row, t.names_column) for t in (best, other)]
             raise InputError(
                 f"In {path}, the slides' names could be in either of the columns "
                 f"{quoted(headings)}. Call only the right one 'slide'."
             )
     return best
+
+
+def _is_rival(other: _Table, best: _Table) -> bool:
+    """Row numbers name the slides 1, 2 and 3 as well as the true column does, or better."""
+    (is_headed, count, endings), (best_is_headed, most, most_endings) = other.fitness, best.fitness
+    is_as_good = is_headed == best_is_headed and 2 * count >= most and 2 * endings >= most_endings
+    rows = other.matches.keys() & best.matches.keys()
+    return is_as_good and any(other.matches[row].slides != best.matches[row].slides for row in rows)
 
 
 def _check_rows(path: Path, table: _Table) -> None:

@@ -121,14 +121,16 @@ class GirderCase:
     def outlines_as_of(self) -> str:
         return self._annotations.as_of()
 
-    def save_features(self, objects: "pd.DataFrame | None", summary: Mapping[str, object]) -> None:
+    def save_features(
+        self, objects: "pd.DataFrame", summary: Mapping[str, object], settings: Mapping[str, object]
+    ) -> None:
         # pandas is slow to load, and most jobs do without it.
         from histoloop.store.girder import features
 
         if not self._folder.is_writable:
             log.info("You may only view %s, so its metadata stays as it is.", self.name)
-        elif objects is not None or features.has_features(self._item):
-            stored = features.StoredFeatures(objects, summary, self._read_as_of)
+        else:
+            stored = features.StoredFeatures(objects, summary, settings, self._read_as_of)
             features.save_features(self._item, stored)
 
     def stored_features(self, *, with_objects: bool) -> "StoredFeatures | None":

@@ -24,7 +24,7 @@ KEY_VARIABLE, TOKEN_VARIABLE = "GIRDER_API_KEY", "GIRDER_TOKEN"
 _PAUSES_S = (0.5, 1, 2, 4, 8, 15, 30)
 # The server says nothing while it stores a large layer.
 _TIMEOUTS_S = (10, 900)
-_PAGE = 500
+_PAGE = 200
 
 
 class _Session(requests.Session):

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 import pandas as pd
 
-from histoloop.core.columns import LAYER
+from histoloop.core.columns import BOX, LAYER
 from histoloop.core.errors import InputError
 from histoloop.formats.tables.frames import records
 from histoloop.formats.tables.writing import write_table
@@ -19,12 +19,12 @@ from histoloop.store.girder.slide_files import FEATURES_FILE
 from histoloop.store.girder.transfer import read_range, upload
 from histoloop.store.provenance import STAMP, digest, stamp_in
 
-SUMMARY_KEY = "features"
+SUMMARY_KEY, _RECORD_KEY = "features", "histoloop_features"
 
 _FORMAT = 1
 _MOST_LISTED, _SAMPLED = 1000, 300
 # Every listing of a folder carries its slides' metadata, and MongoDB allows an item 16 MiB in all.
-_OUR_BYTES, _ITEM_BYTES = 3 << 20, 12 << 20
+_OUR_BYTES, _ITEM_BYTES = 1 << 20, 12 << 20
 # MongoDB forbids dots and a leading dollar, and the plot separates its keys with commas.
 _NOT_IN_KEYS = re.compile(r"[.,\0]|^\$|^$")
 
@@ -33,6 +33,7 @@ _NOT_IN_KEYS = re.compile(r"[.,\0]|^\$|^$")
 class StoredFeatures:
     objects: pd.DataFrame | None
     summary: Mapping[str, Any]
+    settings: Mapping[str, Any]
     outlines_as_of: str
     """Tells whether the slide's layers have changed since."""
 
@@ -40,7 +41,8 @@ class StoredFeatures:
 def save_features(item: Resource, features: StoredFeatures) -> None:
     """Replace our earlier values. A key that someone else made or changed stays as it is."""
     connection, doing = item.connection, f"save the measurements of {item.name!r}"
-    objects = pd.DataFrame() if features.objects is None else features.objects
+    objects = features.objects
+    assert objects is not None
     write_table(content := io.BytesIO(), ".parquet", objects)
     upload(item, FEATURES_FILE, content.getvalue(), beside_others=True)
 
@@ -52,19 +54,18 @@ def save_features(item: Resource, features: StoredFeatures) -> None:
     room = min(_OUR_BYTES, _ITEM_BYTES - 2 * len(orjson.dumps(theirs)))
     new: dict[str, Any] = {}
     for key, value in (values | _listed(objects, room, taken=set(values))).items():
-        while key in theirs or key in new or key == STAMP:
+        while key in theirs or key in new or key == _RECORD_KEY:
             key += f" ({STAMP})"
         new[key] = value
     record = {
         "format": _FORMAT,
         "keys": {key: _mark(value) for key, value in new.items()},
         "summary": next(iter(new)),
+        "settings": features.settings,
         "outlines_as_of": features.outlines_as_of,
     }
     # One request, so that the record and the values never disagree. A null removes a key.
-    body = orjson.dumps(
-        {**dict.fromkeys(ours), **new, STAMP: {**stamp_in(meta), "features": record}}
-    )
+    body = orjson.dumps({**dict.fromkeys(ours), **new, _RECORD_KEY: record})
     path = f"item/{item.id}/metadata"
     connection.persist(doing, lambda: connection.client.put(path, data=body))
 
@@ -95,11 +96,9 @@ def stored_features(item: Resource, *, with_objects: bool) -> StoredFeatures | N
             raise InputError(
                 f"{FEATURES_FILE} of {item.name!r} is damaged. Measure it again."
             ) from error
-    return StoredFeatures(objects, summary, str(record.get("outlines_as_of")))
-
-
-def has_features(item: Resource) -> bool:
-    return bool(_record(item.record.get("meta", {})))
+    return StoredFeatures(
+        objects, summary, record.get("settings", {}), str(record.get("outlines_as_of"))
+    )
 
 
 def _listed(objects: pd.DataFrame, room: int, *, taken: set[str]) -> dict[str, list[Record]]:
@@ -107,7 +106,11 @@ def _listed(objects: pd.DataFrame, room: int, *, taken: set[str]) -> dict[str, l
     layers = dict(list(objects.groupby(LAYER, sort=False))) if len(objects) else {}
     listed: dict[str, list[Record]] = {}
     for done, (name, rows) in enumerate(sorted(layers.items(), key=lambda own: len(own[1]))):
-        rows = rows.rename(columns=_key).loc[:, lambda frame: ~frame.columns.duplicated()]
+        rows = (
+            rows.drop(columns=list(BOX), errors="ignore")
+            .rename(columns=_key)
+            .loc[:, lambda frame: ~frame.columns.duplicated()]
+        )
         row_bytes = len(orjson.dumps(records(rows[:1]))) + 8 * len(rows.columns)
         fitting, key = room // (len(layers) - done) // row_bytes, _key(name)
         if len(rows) > min(_MOST_LISTED, fitting):
@@ -131,4 +134,4 @@ def _mark(value: object) -> str:
 
 
 def _record(meta: Mapping[str, Any]) -> Mapping[str, Any]:
-    return stamp_in(stamp_in(meta), "features")
+    return stamp_in(meta, _RECORD_KEY)

@@ -59,7 +59,7 @@ class Resource:
             "folder": ("folder", {"parentType": "folder", "parentId": self.id}),
         }[kind]
         records = self.connection.pages(path, f"list {self.name!r}", **parent, **filters)
-        return [Resource(self.connection, record) for record in records]
+        return [Resource(self.connection, record) for record in map(_lighter, records)]
 
     def only_file(self) -> "Resource":
         if self.kind == "file":
@@ -90,6 +90,12 @@ def resource_at(address: str) -> Resource:
 @lru_cache(maxsize=8)
 def _connection(page: str, credentials: tuple[str, ...]) -> Connection:
     return connect(page, dict(zip((TOKEN_VARIABLE, KEY_VARIABLE), credentials, strict=True)))
+
+
+def _lighter(record: Record) -> Record:
+    """A slide's metadata may list its objects, which a folder of slides has no room for."""
+    meta = {key: own for key, own in record.get("meta", {}).items() if not isinstance(own, list)}
+    return {**record, "meta": meta}
 
 
 def _load(connection: Connection, kind: str, identifier: str) -> Resource:

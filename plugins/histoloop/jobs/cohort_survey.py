@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import pandas as pd
 
@@ -18,16 +18,16 @@ from histoloop.measuring.settings import Settings
 from histoloop.measuring.slide import measure_slide
 from histoloop.reports.sample import ObjectSample
 from histoloop.store.case import Case
-from histoloop.store.objects import SlideObjects, slide_objects
+from histoloop.store.census import Census, take_census
 
-# Every layer adds a column to the rows of every other.
-_MOST_LAYERS = 100
+# Every layer adds a column to every other, and more would not fit in a workbook's sheet of slides.
+_MOST_LAYERS = 40
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Measuring:
+@dataclass(kw_only=True)
+class Survey:
     classes: Sequence[str]
     names: Sequence[str]
     scale: Scale
@@ -39,13 +39,9 @@ class Measuring:
     summaries: dict[str, Summary] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
+    technical: set[str] = field(default_factory=set)
+    """The summaries' keys that describe the scan, and not the tissue."""
     _layers: dict[str, list[str]] = field(default_factory=dict)
-
-    @property
-    def technical(self) -> set[str]:
-        """The summary's keys that describe the scan: they name no layer and no region."""
-        keys = {key for summary in self.summaries.values() for key in summary}
-        return {key for key in keys if ": " not in key and not key.endswith("area (mm^2)")}
 
     def run(self, cases: Sequence[Case]) -> None:
         """One bad slide does not stop the others. Raises InputError if none was measured."""
@@ -79,48 +75,63 @@ class Measuring:
         return spellings([*self.classes, *(name for own in self._layers.values() for name in own)])
 
     def _measure(self, number: int, case: Case) -> str:
-        sets = case.annotation_sets()
-        found = slide_objects(sets, classes=self.classes, names=self.names)
-        if not found.by_class:
-            present = spellings(
-                layer.name or "(nameless)" for own in sets.values() for layer in own
+        if not (census := self._census(case)).classes:
+            return self.left_out[case.name]
+        slide = self.scale.open(case)
+        self.scale.warn_if_unused(slide)
+        layers, searched = census.layers(), [own.searched for own in census.classes]
+        measured = measure_slide(
+            slide, layers, self.settings, threads=self.threads, searched=searched
+        )
+        if measured.not_counted:
+            message = (
+                "%s: %d rulers, collapsed shapes or shapes off the slide have a row, but no count."
             )
+            log.warning(message, case.name, measured.not_counted)
+        objects = _identified(measured.objects, number, case.name, census)
+        row = with_labels(slide_table({case.name: measured.summary}), self.labels)
+        case.save_features(
+            with_labels(objects, self.labels), records(row)[0], asdict(self.settings)
+        )
+        if self.sample:
+            outlines = [shape.geometry for layer in layers for shape in layer.shapes]
+            self.sample.consider(case, slide, objects, outlines)
+        self.table.add(objects)
+        self.technical |= measured.technical
+        self.summaries[case.name] = measured.summary
+        self._layers[case.name] = [own.name for own in census.classes]
+        return ", ".join(f"{len(own.found):,} {own.name}" for own in census.classes)
+
+    def _census(self, case: Case) -> Census:
+        """Each class gets the spelling that it first had in the cohort."""
+        sets, settings = case.annotation_sets(), self.settings
+        needed = filter(
+            None, (settings.reference_layer, settings.around, *settings.counted_together)
+        )
+        classes = spellings([*self.classes, *needed]) if self.classes else []
+        census = take_census(sets, classes=classes, names=self.names)
+        known = spellings([*self._spellings(), *(own.name for own in census.classes)])
+        if len(known) > _MOST_LAYERS:
+            raise InputError(
+                f"{case.name} makes over {_MOST_LAYERS} layers. Choose some with --layers."
+            )
+        first = {name_key(name): name for name in known}
+        for own in census.classes:
+            own.name = first[name_key(own.name)]
+        if census.repeated:
+            message = "%s: %d outlines repeat an object of another layer, and were counted once."
+            log.warning(message, case.name, census.repeated)
+        if not census.classes:
+            present = spellings(la.name or "(nameless)" for own in sets.values() for la in own)
             self.left_out[case.name] = (
                 f"it has only the layers {quoted(present)}" if present else "it has no annotations"
             )
-            if not self.classes:
-                case.save_features(None, {})
-            return self.left_out[case.name]
-        del sets
-        self._check(case.name, found)
-        slide = self.scale.open(case)
-        self.scale.warn_if_unused(slide)
-        layers = found.layers()
-        outlines = [shape.geometry for layer in layers for shape in layer.shapes]
-        measured = measure_slide(slide, layers, self.settings, threads=self.threads)
-        objects = _identified(measured.objects, number, case.name, found)
-        row = with_labels(slide_table({case.name: measured.summary}), self.labels)
-        case.save_features(with_labels(objects, self.labels), records(row)[0])
-        if self.sample:
-            self.sample.consider(case, slide, objects, outlines)
-        self.table.add(objects)
-        self.summaries[case.name], self._layers[case.name] = measured.summary, list(found.by_class)
-        return ", ".join(f"{len(own):,} {name}" for name, own in found.by_class.items())
-
-    def _check(self, slide: str, found: SlideObjects) -> None:
-        """Give each class the spelling that it first had in the cohort."""
-        if len(found.by_class) > _MOST_LAYERS:
-            raise InputError(f"{slide} has over {_MOST_LAYERS} layers. Choose some with --layers.")
-        first = {name_key(name): name for name in self._spellings()}
-        found.by_class = {first.get(name_key(n), n): own for n, own in found.by_class.items()}
-        if found.repeated:
-            message = "%s: %d outlines repeat an object of another layer, and were counted once."
-            log.warning(message, slide, found.repeated)
+        return census
 
 
-def _identified(objects: pd.DataFrame, number: int, name: str, found: SlideObjects) -> pd.DataFrame:
+def _identified(objects: pd.DataFrame, number: int, name: str, census: Census) -> pd.DataFrame:
     """Histo-Cloud's two columns come first, and who made each outline follows its id."""
-    entries = [entry for own in found.by_class.values() for entry in own]
+    entries = [entry for own in census.classes for entry in own.found]
     objects.insert(0, columns.FILE_NUMBER, number)
     objects.insert(1, columns.FILENAME, pd.Series(name, objects.index, "str"))
     objects.insert(4, "model", pd.Series([entry.model or None for entry in entries], dtype="str"))

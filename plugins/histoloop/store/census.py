@@ -1,0 +1,214 @@
+"""Each object on a slide once, whoever outlined it, and where each class was looked for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress, takewhile
+from typing import Literal, NamedTuple, TypeAlias
+
+import shapely
+from shapely import Geometry
+
+from histoloop.core.geometry import as_area, merged
+from histoloop.core.layers import DOUBTS, IGNORE, Layer, Shape, name_key
+from histoloop.formats.context import Notes
+from histoloop.formats.masks.meaning import interpreted, is_bare_mask
+from histoloop.formats.naming import with_names
+from histoloop.formats.shapes.classes import named
+from histoloop.store.drawing import (
+    EVERYWHERE,
+    areas_of,
+    class_of,
+    read_drawing,
+    take,
+    take_reviews,
+    with_labels_as_groups,
+)
+from histoloop.store.evidence import matches, repeats
+from histoloop.store.provenance import STAMP, are_untouched, is_model_output, stamp_in
+from histoloop.store.strays import split_strays
+
+Origin: TypeAlias = Literal["drawn", "corrected", "model"]
+
+
+class Found(NamedTuple):
+    shape: Shape
+    origin: Origin
+    model: str
+    """Empty for what a person drew from nothing."""
+
+
+@dataclass
+class ClassObjects:
+    name: str
+    found: list[Found] = field(default_factory=list)
+    searched: Geometry = field(default_factory=shapely.Polygon)
+    """Where a model or a person looked for the class, less what is ignored."""
+
+
+@dataclass(frozen=True)
+class Census:
+    classes: list[ClassObjects]
+    """An empty class is known to be absent; a missing one is unknown."""
+    repeated: int
+    """The shapes that were passed over, because another layer has the same object."""
+
+    def layers(self) -> list[Layer]:
+        """Each shape has an id of its own: the store's, or else its class and its place in it."""
+        layers, taken = [], set[str]()
+        for own in self.classes:
+            shapes = []
+            for number, (shape, _, _) in enumerate(own.found, 1):
+                is_free = shape.id and shape.id not in taken
+                shapes.append(
+                    Shape(shape.geometry, id=shape.id if is_free else f"{own.name} {number}")
+                )
+                taken.add(shapes[-1].id)
+            layers.append(Layer(own.name, tuple(shapes)))
+        return layers
+
+
+@dataclass(frozen=True)
+class _Source:
+    """One layer's objects of one class."""
+
+    place: str
+    name: str
+    found: list[Found]
+    searched: Geometry
+    is_output: bool
+    settled: Sequence[Geometry]
+    """Where a person says that these are all. Finds there are false."""
+
+
+def take_census(
+    sets: Mapping[str, Sequence[Layer]], *, classes: Sequence[str], names: Sequence[str]
+) -> Census:
+    """People's outlines come first. A model's count where no run that people prefer has looked.
+
+    Without `classes`, every layer or group is one.
+    """
+    sources, ignored, removed = _read(sets, classes, names)
+    by_key: dict[str, ClassObjects] = {}
+    # The objects so far, by the run that found them. People's are under no run.
+    taken: dict[str, list[Geometry]] = {"": []}
+    repeated = 0
+    for source in sources:
+        own = by_key.setdefault(name_key(source.name), ClassObjects(source.name))
+        drawn = [entry for entry in source.found if entry.origin != "model"]
+        fresh = _without(drawn, matches(_geometries(drawn), _geometries(own.found)))
+        own.found += fresh
+        own.searched = as_area(own.searched | (source.searched - ignored))
+        taken[""] += _geometries(fresh)
+        repeated += len(drawn) - len(fresh)
+    people = {key: _geometries(own.found) for key, own in by_key.items()}
+    for source in (source for source in sources if source.is_output):
+        key, finds = name_key(source.name), _finds_that_count(source, sources)
+        # Whatever class another run or a person gave it, it is one object.
+        others = [area for place, own in taken.items() if place != source.place for area in own]
+        areas = _geometries(finds)
+        again = matches(areas, others) | repeats(areas, people[key])
+        fresh = _without(finds, again | matches(areas, removed.get(key, ())))
+        by_key[key].found += fresh
+        taken.setdefault(source.place, []).extend(_geometries(fresh))
+        repeated += len(again)
+    chosen = [
+        replace(by_key[key], name=name) for name in classes if (key := name_key(name)) in by_key
+    ]
+    return Census(chosen if classes else list(by_key.values()), repeated)
+
+
+def _read(
+    sets: Mapping[str, Sequence[Layer]], classes: Sequence[str], names: Sequence[str]
+) -> tuple[list[_Source], Geometry, dict[str, list[Geometry]]]:
+    """The sources in order of trust, what is ignored, and each class's deleted or changed finds."""
+    runs = {p: own for p, own in sets.items() if any(map(is_model_output, own))}
+    removed: dict[str, list[Geometry]] = {}
+    if len(runs) > 1:
+        drawings = {place: read_drawing(place, own, ignore=IGNORE) for place, own in runs.items()}
+        runs = dict(sorted(runs.items(), key=lambda own: drawings[own[0]].is_raw))
+        for shape in (shape for drawing in drawings.values() for shape in drawing.removed):
+            removed.setdefault(name_key(shape.group), []).append(shape.geometry)
+    sources: list[_Source] = []
+    ignored: list[Geometry] = []
+    # A correction of a run is later than the outlines that were there before the run.
+    for place, found in {**runs, **sets}.items():
+        found = interpreted([found], Notes())[0] if is_bare_mask(found) else found
+        layers = [with_labels_as_groups(la, classes) for la in with_names(place, found, names)]
+        reviewed, layers = take_reviews([p for parts in split_strays(layers) for p in parts if p])
+        ignoring, layers = take(layers, IGNORE)
+        ignored += areas_of(ignoring or ())
+        sources += _sources(place, named(layers, Notes()), reviewed or [], classes, place in runs)
+    return sources, merged(ignored), removed
+
+
+def _sources(
+    place: str,
+    layers: Sequence[Layer],
+    reviewed: Sequence[Geometry],
+    classes: Sequence[str],
+    is_run: bool,
+) -> Iterator[_Source]:
+    # What people add to a run are its misses, and no search of their own.
+    by_hand = shapely.Polygon() if is_run else merged(reviewed) if reviewed else EVERYWHERE
+    homes = {name_key(name) for name in (*classes, *(layer.name for layer in layers))}
+    output = {name_key(layer.name) for layer in layers if is_model_output(layer)}
+    for layer in layers:
+        if name_key(layer.name) == DOUBTS or (
+            not layer.shapes and (layer.overlays or layer.heatmap)
+        ):
+            continue
+        box, is_output = stamp_in(layer.attributes).get("area"), is_model_output(layer)
+        of_model = shapely.box(*box) if isinstance(box, list) else EVERYWHERE
+        for name, found in _by_class(layer, classes, homes).items():
+            searched = of_model if is_output else by_hand
+            if is_run and not is_output and name_key(name) not in output:
+                searched = EVERYWHERE
+            yield _Source(place, name, found, searched, is_output, () if is_run else reviewed)
+
+
+def _by_class(layer: Layer, classes: Sequence[str], homes: set[str]) -> dict[str, list[Found]]:
+    """A group outranks its layer. In a chosen layer, it has to name a class or another layer."""
+    is_chosen = name_key(layer.name) in map(name_key, classes)
+    names = {group: class_of(s, layer) for group, s in {s.group: s for s in layer.shapes}.items()}
+    if is_chosen:
+        names = {g: name if name_key(name) in homes else layer.name for g, name in names.items()}
+    # A person's layer that only holds other classes is a container, and says nothing.
+    is_class = is_model_output(layer) or not layer.shapes
+    members: dict[str, list[Found]] = {layer.name: []} if is_class else {}
+    for found in _with_origins(layer):
+        members.setdefault(names[found.shape.group], []).append(found)
+    return members
+
+
+def _with_origins(layer: Layer) -> list[Found]:
+    stamped = [shape for shape in layer.shapes if STAMP in shape.properties]
+    untouched = iter(are_untouched(stamped) if is_model_output(layer) else [False] * len(stamped))
+    model = str(stamp_in(layer.attributes).get("model_name", "unknown"))
+    return [
+        Found(shape, "model" if next(untouched) else "corrected", model)
+        if STAMP in shape.properties
+        else Found(shape, "drawn", "")
+        for shape in layer.shapes
+    ]
+
+
+def _finds_that_count(source: _Source, sources: Sequence[_Source]) -> list[Found]:
+    """Those outside what a preferred run has searched, and what people have settled."""
+    finds = [entry for entry in source.found if entry.origin == "model"]
+    kin = [other for other in sources if name_key(other.name) == name_key(source.name)]
+    preferred = takewhile(lambda other: other.place != source.place, kin)
+    closed = [other.searched for other in preferred if other.is_output]
+    closed += [area for other in kin for area in other.settled]
+    if not finds or not closed:
+        return finds
+    shapely.prepare(area := merged(closed))
+    middles = shapely.point_on_surface(_geometries(finds))
+    return list(compress(finds, ~shapely.intersects(area, middles)))
+
+
+def _geometries(found: Sequence[Found]) -> list[Geometry]:
+    return [entry.shape.geometry for entry in found]
+
+
+def _without(found: Sequence[Found], indices: set[int]) -> list[Found]:
+    return [entry for index, entry in enumerate(found) if index not in indices]
