@@ -4,6 +4,7 @@ speed    the standard set against HistomicsTK, on one thread
 scale    time for up to 500,000 nuclei
 memory   peak memory for one huge object
 nuclei   nuclear count and area against people's outlines
+chance   findings between random groups of real slides
 scans    real 40x images against the same at 20x
 """
 
@@ -22,11 +23,15 @@ import shapely
 import tifffile
 from threadpoolctl import threadpool_limits
 
+import histoloop
 from big_slide import BLOCK_PX, MPP, write_slide
+from histoloop.analysis.cohort import compare_groups
+from histoloop.analysis.design import find_design
 from histoloop.core.geometry import merged, polygons_of
 from histoloop.core.grid import Window
 from histoloop.core.layers import Layer, Shape
 from histoloop.formats.annotations import read_layers
+from histoloop.formats.tables.labels import Labels
 from histoloop.measuring.columns import NOT_MEASUREMENTS
 from histoloop.measuring.pixel_runs import working_grid
 from histoloop.measuring.settings import Settings
@@ -225,8 +230,25 @@ def scans(data: Path, work: Path) -> None:
     print(table[table.max(axis=1) > 0.01].round(1).to_string())
 
 
+def chance(data: Path, work: Path) -> None:
+    result = histoloop.features(data / "kidney/train", output=work / "t.parquet", stain="H&E")
+    summaries = result.slides.set_index("filename").to_dict("index")
+    technical = [key for key in result.slides if ": " not in key and "area" not in key]
+    random = np.random.default_rng(0)
+    for sizes in ((16, 16), (6, 6), (3, 3), (4, 12)):
+        low, any_finding = [], []
+        for _ in range(400):
+            slides = random.permutation(list(summaries))[: sum(sizes)].tolist()
+            groups = dict(zip(slides, ["a"] * sizes[0] + ["b"] * sizes[1], strict=True))
+            design = find_design(Labels({"group": groups}), slides)
+            cohort = compare_groups(summaries, design, technical=technical)
+            low += [one.effect.p < 0.05 for one in cohort.comparisons if one.effect.p is not None]
+            any_finding.append(any(one.is_finding for one in cohort.comparisons))
+        print(f"{sizes}: p < 0.05 in {np.mean(low):.1%}; any finding in {np.mean(any_finding):.1%}")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, scale, memory, nuclei, scans)}
+    parts = {part.__name__: part for part in (speed, scale, memory, nuclei, chance, scans)}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))

@@ -140,7 +140,7 @@ def test_groups_and_time_points_give_the_difference_in_change():
     [
         ({"group": "a a b b b b"}, (2, 4), "b vs a sets 2 against 4"),
         ({"time": "0 0 0 1 1 1"}, (3, 3), "time points are not paired"),
-        ({"group": "a a a b b b", "animal": "1 2 3 1 2 3"}, (3, 3), "numbering starts again"),
+        ({"group": "a a a b b b", "animal": "1 2 3 1 2 3"}, (3, 3), "starts again in each"),
         ({"time": "0 0 0 1 1 1", "id": "1 2 3 1 2 4"}, (2, 2), "'3', '4': on one side only"),
         ({"day": "0 0 0 1 1 1", "rat": "1 2 3 3 4 5"}, (2, 2), "'3': on both sides"),
         ({"diet": "x y x y x y", "group": "a a a b b b"}, (3, 3), "no account of 'diet'"),

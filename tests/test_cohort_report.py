@@ -134,7 +134,9 @@ def test_the_sample_is_small_seeded_and_keeps_rare_layers_while_percentiles_use_
     first, second = ObjectSample(200), ObjectSample(200)
 
     for sample in (first, second):
-        sample.consider(case("a"), slide, objects, [DISCS[0]] * len(objects))
+        sample.consider(
+            case("a"), slide, objects, [DISCS[0]] * 10_001 + [DISCS[1], shapely.Polygon()]
+        )
 
     parts = {part.layer: part for part in first.parts}
     assert [point.centre for point in parts["glomerulus"].points] == [(300, 200), None]

@@ -18,7 +18,7 @@ from shapely.affinity import rotate
 from histoloop.core.errors import InputError
 from histoloop.core.geometry import ellipse
 from histoloop.core.grid import Window
-from histoloop.measuring import columns
+from histoloop.measuring import columns, pixel_runs
 from histoloop.measuring.columns import AREA, NOT_MEASUREMENTS, PERIMETER
 from histoloop.measuring.settings import Settings
 from histoloop.slides.opening import open_slide

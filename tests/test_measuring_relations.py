@@ -39,7 +39,7 @@ def test_objects_are_counted_in_the_smallest_of_each_layer_that_holds_them():
 
 def test_neighbours_match_all_pairs():
     places = np.random.default_rng(0).uniform(0, 1000, (200, 2))
-    slide = slide_of(paint(64, 64), (0.25, 0.5))
+    slide = slide_of(paint(1000, 1000), (0.25, 0.5))
 
     measured = measure(slide, {"cell": shapely.points(places), "lone": [Point(5, 5)]})
 
