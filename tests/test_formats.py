@@ -95,7 +95,7 @@ def test_dsa_shapes(tmp_path):
             "height": 2,
             "rotation": math.pi / 4,
         },
-        {"type": "circle", "center": [5, 5, 0], "radius": 10},
+        {"type": "Circle", "center": [5, 5, 0], "radius": 10},
         {"type": "polyline", "points": [[0, 0, 0], [50, 1, 0], [100, 0, 0], [150, 9, 0]]},
         {"type": "point", "center": [1, 2, 0]},
         {"type": "heatmap", "points": []},

@@ -8,7 +8,7 @@ from shapely import Geometry
 
 from histoloop.core.arrays import Coordinates
 from histoloop.core.colours import FIRST_COLOUR
-from histoloop.core.layers import Figure, Heatmap, Layer
+from histoloop.core.layers import Figure, Heatmap, Layer, name_key
 from histoloop.formats.context import Context, Notes
 from histoloop.formats.dsa_elements import Document, css, elements_of
 from histoloop.formats.shapes import sketches
@@ -51,7 +51,9 @@ def to_layer(document: Document, notes: Notes | None = None) -> Layer:
     own, overlays = [], []
     for number, element in enumerate(document["elements"], 1):
         try:
-            if (kind := element["type"]) in _OVERLAYS:
+            if (kind := name_key(str(element["type"]))) != element["type"]:
+                element = {**element, "type": kind}
+            if kind in _OVERLAYS:
                 overlays.append(element)
             elif kind in _SHAPES:
                 own.append(_sketch(element))
