@@ -97,6 +97,9 @@ def test_other_tiff_layouts_read_the_same(tmp_path, options):
 
 
 def test_grey_deep_planar_and_transparent_images_become_rgb(tmp_path):
+    # As HistomicsTK leaves them.
+    large_image.config.setConfig("cache_backend", "python")
+    large_image.config.setConfig("max_small_image_size", 4096)
     tifffile.imwrite(tmp_path / "grey.tif", np.full((64, 64), 100 * 257, np.uint16))
     tifffile.imwrite(tmp_path / "12bit.tif", np.full((64, 64), 240 * 16, np.uint16))
     Image.new("RGB", (5000, 64), RED).save(tmp_path / "wide.png")

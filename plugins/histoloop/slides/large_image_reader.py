@@ -104,11 +104,13 @@ class LargeImageReader:
 
 
 def _open_source(path: Path) -> Any:
+    # Importing HistomicsTK changes some of these, so each is looked at by itself.
+    config = large_image.config
     # By default the tile cache takes 1/32 of the machine's memory, and probes for cache servers.
-    if large_image.config.getConfig("cache_backend") is None:
-        large_image.config.setConfig("cache_backend", "python")
-        large_image.config.setConfig("cache_tileCache_maximum", 48)
-        large_image.config.setConfig("max_small_image_size", _MAX_PICTURE_PX)
+    for key, value in (("cache_backend", "python"), ("cache_tileCache_maximum", 48)):
+        if not config.getConfig(key):
+            config.setConfig(key, value)
+    config.setConfig("max_small_image_size", _MAX_PICTURE_PX)
     options = {"style": {"icc": False}, "noCache": True}
     name = str(path.absolute())
     # `large_image.open` imports every installed source first, which takes seconds.
