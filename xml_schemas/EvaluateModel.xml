@@ -48,6 +48,27 @@
       <longflag>classes</longflag>
       <default></default>
     </string-vector>
+    <string-vector>
+      <name>within</name>
+      <label>Only within</label>
+      <description>Score only inside these layers. The default is as the model was trained.</description>
+      <longflag>within</longflag>
+      <default></default>
+    </string-vector>
+    <string-vector>
+      <name>outside</name>
+      <label>Only outside</label>
+      <description>Score only outside these layers. The default is as the model was trained.</description>
+      <longflag>outside</longflag>
+      <default></default>
+    </string-vector>
+    <boolean>
+      <name>everywhere</name>
+      <label>Lift the model's limits</label>
+      <description>Do not keep to the layers that the model was trained within or outside.</description>
+      <longflag>everywhere</longflag>
+      <default>false</default>
+    </boolean>
     <file reference="_girder_id_">
       <name>table</name>
       <label>Table of slides</label>

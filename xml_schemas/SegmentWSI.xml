@@ -34,6 +34,27 @@
   <parameters advanced="true">
     <label>Advanced</label>
     <description>The defaults need no change.</description>
+    <string-vector>
+      <name>within</name>
+      <label>Only within</label>
+      <description>Look only inside these layers, drawn or found, such as the cortex. The default is as the model was trained.</description>
+      <longflag>within</longflag>
+      <default></default>
+    </string-vector>
+    <string-vector>
+      <name>outside</name>
+      <label>Only outside</label>
+      <description>Look only outside these layers. The default is as the model was trained.</description>
+      <longflag>outside</longflag>
+      <default></default>
+    </string-vector>
+    <boolean>
+      <name>everywhere</name>
+      <label>Lift the model's limits</label>
+      <description>Do not keep to the layers that the model was trained within or outside.</description>
+      <longflag>everywhere</longflag>
+      <default>false</default>
+    </boolean>
     <boolean>
       <name>save_heatmap</name>
       <label>Heatmaps</label>

@@ -69,6 +69,27 @@
       <longflag>output_model</longflag>
       <default></default>
     </string>
+    <string-vector>
+      <name>within</name>
+      <label>Only within</label>
+      <description>Learn only inside these layers, such as the cortex. The model remembers them.</description>
+      <longflag>within</longflag>
+      <default></default>
+    </string-vector>
+    <string-vector>
+      <name>outside</name>
+      <label>Only outside</label>
+      <description>Learn only outside these layers, such as glomeruli and tubules.</description>
+      <longflag>outside</longflag>
+      <default></default>
+    </string-vector>
+    <boolean>
+      <name>everywhere</name>
+      <label>Lift the model's limits</label>
+      <description>Do not take over the "Only within" and "Only outside" of the earlier model.</description>
+      <longflag>everywhere</longflag>
+      <default>false</default>
+    </boolean>
     <string-enumeration>
       <name>network</name>
       <label>Network</label>

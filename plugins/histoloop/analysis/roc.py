@@ -25,10 +25,8 @@ class RocCounter:
 
     def add(self, window: Window, probability: Floats, tissue: Mask) -> None:
         """Count a window of samples that lie `span` level-0 pixels apart."""
-        x, y = self._span
-        to_slide = np.array([[x, 0, window.left * x], [0, y, window.top * y]])
-        drawn = self._drawn.draw(to_slide, window.width, window.height)
-        counts = self._region.draw(to_slide, window.width, window.height) & (tissue | drawn)
+        drawn = self._drawn.on_grid(window, self._span)
+        counts = self._region.on_grid(window, self._span) & (tissue | drawn)
         chance = probability[counts].clip(1e-6, 1 - 1e-6)
         place = (np.log(chance / (1 - chance)) / _LOG_ODDS + 1) / 2 * ROC_BINS
         bins = place.clip(0, ROC_BINS - 1).astype(np.intp) + ROC_BINS * drawn[counts]

@@ -1,12 +1,15 @@
 """What people vouch for on one slide: the input of training and of scoring."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Literal, TypeAlias
 
+import numpy as np
 from shapely import Geometry
 
 from histoloop.core.colours import Colour
+from histoloop.core.scope import Scope
 
 Fate: TypeAlias = Literal["drawn", "corrected", "accepted", "deleted", "not used"]
 """What became of an outline. The model's are accepted by a review, and not used without one."""
@@ -44,7 +47,24 @@ class Truth:
     colours: Mapping[str, Colour]
     basis: Basis
     fates: Mapping[Fate, int]
+    scope: Scope | None = None
 
     @property
     def all_outlines(self) -> list[Geometry]:
         return [area for areas in self.outlines.values() for area in areas]
+
+    def limited_to(self, scope: Scope) -> "Truth":
+        """Nothing is learned or scored outside a scope."""
+        clip = cache(lambda area: scope.clip(np.array([area], object))[0])
+        lessons = {
+            name: replace(
+                own,
+                area=clip(own.area),
+                assumed=clip(own.assumed),
+                corrections=tuple(area for area in own.corrections if clip(area).area),
+                spots=clip(own.spots),
+            )
+            for name, own in self.lessons.items()
+            if clip(own.area).area
+        }
+        return replace(self, region=clip(self.region), lessons=lessons, scope=scope)

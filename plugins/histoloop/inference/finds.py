@@ -9,8 +9,9 @@ import shapely
 
 from histoloop.core.arrays import Floats
 from histoloop.core.geometry import polygons_of
-from histoloop.core.grid import PixelSize, Window
+from histoloop.core.grid import PixelSize
 from histoloop.core.layers import Layer, Shape
+from histoloop.inference.ground import Ground
 from histoloop.inference.tiles import Tile
 from histoloop.models.card import ModelCard, ModelClass
 from histoloop.outlines.tidy import fill_holes, lighten
@@ -46,10 +47,11 @@ class _Track:
 class Finds:
     """Collects one slide's outlines. Pixels pass through; only finished outlines stay."""
 
-    def __init__(self, card: ModelCard, pixel_size: PixelSize, area: Window, filters: Filters):
+    def __init__(self, card: ModelCard, pixel_size: PixelSize, ground: Ground, filters: Filters):
         self._card = card
         self._pixel_size = pixel_size
-        self._area = shapely.box(*area)
+        self._area = shapely.box(*ground.area)
+        self._scope = ground.scope
         self._filters = filters
         self._tracks = _tracks(card)
         self._shapes: list[list[Shape]] = [[] for _ in card.classes]
@@ -94,6 +96,8 @@ class Finds:
         polygons = fill_holes(polygons, min(min_area, _MIN_HOLE_SAMPLES * span[0] * span[1]))
         crossing = ~shapely.contains(self._area, polygons)
         polygons[crossing] = shapely.intersection(polygons[crossing], self._area)
+        if self._scope:
+            polygons = self._scope.clip(polygons)
         parts, origins = shapely.get_parts(polygons, return_index=True)
         large = shapely.area(parts) >= max(min_area, 1e-6)
         tolerance = _either(filters.simplify_um, 2 * card.mpp) / self._pixel_size.mean

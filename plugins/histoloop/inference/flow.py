@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from histoloop.core.errors import InputError
-from histoloop.core.grid import PixelSize, Window
+from histoloop.core.grid import PixelSize
 from histoloop.core.layers import Layer
 from histoloop.inference.finds import Filters, Finds
+from histoloop.inference.ground import Ground
 from histoloop.inference.tiles import Engine, Tile, predict_tiles
 from histoloop.slides.slide import Slide
-from histoloop.slides.tissue import TissueMap
 
 _MAX_COARSENESS = 4
 
@@ -26,14 +26,13 @@ def check_scale(slide: str, pixel_size: PixelSize, mpp: float) -> None:
 def find_layers(
     slide: Slide,
     engine: Engine,
-    tissue: TissueMap,
-    area: Window,
+    ground: Ground,
     filters: Filters,
     observers: Sequence[Callable[[Tile], None]] = (),
 ) -> list[Layer]:
-    """Outline each class in a level-0 area. Observers see each tile as it passes."""
-    finds = Finds(engine.card, slide.pixel_size, area, filters)
-    with closing(predict_tiles(slide, engine, tissue, area)) as tiles:
+    """Outline each class on some ground. Observers see each tile as it passes."""
+    finds = Finds(engine.card, slide.pixel_size, ground, filters)
+    with closing(predict_tiles(slide, engine, ground)) as tiles:
         for tile in tiles:
             for observe in (finds.add, *observers):
                 observe(tile)

@@ -3,6 +3,7 @@
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,10 +11,10 @@ from histoloop.core.arrays import Floats, Mask
 from histoloop.core.grid import Window
 from histoloop.core.progress import report
 from histoloop.core.threads import prefetch
+from histoloop.inference.ground import Ground, samples_of
 from histoloop.models.card import ALIGNMENT_PX, ModelCard
 from histoloop.models.runtime import Predictor
 from histoloop.slides.slide import Slide
-from histoloop.slides.tissue import TissueMap
 
 _GLASS_LOGIT = 12
 # Each new input shape costs the runtime a set-up, so tiles shrink in coarse steps.
@@ -48,32 +49,17 @@ class Engine:
 def sample_windows(slide: Slide, engine: Engine, area: Window) -> list[Window]:
     """The tiles of a level-0 area in row order, on the grid of samples."""
     side = engine.tile_px // engine.card.stride
-    return list(_samples(area, slide.pixel_size.span(engine.sample_um)).tiles(side, side))
+    return list(samples_of(area, slide.pixel_size.span(engine.sample_um)).tiles(side, side))
 
 
-def _samples(area: Window, span: tuple[float, float]) -> Window:
-    # One sample more lets an outline run up to the area's edge.
-    samples = area.scaled(1 / span[0], 1 / span[1]).grown(1)
-    return samples._replace(left=max(0, samples.left), top=max(0, samples.top))
-
-
-def predict_tiles(
-    slide: Slide, engine: Engine, tissue: TissueMap, area: Window
-) -> Generator[Tile, None, None]:
-    """Yield, in row order, the tiles with tissue in a level-0 area. Glass reads as background."""
-    span = slide.pixel_size.span(engine.sample_um)
-    samples = _samples(area, span)
-
-    def wanted(window: Window) -> Mask:
-        mask = np.zeros((window.height, window.width), bool)
-        part = window.within(samples)
-        mask[part.slices(window)] = tissue.sample(tissue.possible, part, span)
-        return mask
+def predict_tiles(slide: Slide, engine: Engine, ground: Ground) -> Generator[Tile, None, None]:
+    """Yield, in row order, the tiles that hold any of the ground. The rest reads as background."""
+    wanted = partial(ground.wanted, span=slide.pixel_size.span(engine.sample_um))
 
     def predict(window: Window) -> Tile:
         return _predict(slide, engine, window, wanted(window))
 
-    windows = [window for window in sample_windows(slide, engine, area) if wanted(window).any()]
+    windows = [own for own in sample_windows(slide, engine, ground.area) if wanted(own).any()]
     report(slide.name, 0)
     # One thread more reads the next tile while the others wait for the network.
     with closing(prefetch(predict, windows, threads=engine.threads + 1)) as tiles:

@@ -14,6 +14,7 @@ from histoloop.inference.flow import check_scale
 from histoloop.jobs.arguments import Names, job, name_list
 from histoloop.jobs.asks import Ask
 from histoloop.jobs.engines import start_engine
+from histoloop.jobs.limits import Everywhere, Limits, Outside, Within
 from histoloop.jobs.options import (
     IgnoreLabel,
     LayerNames,
@@ -56,6 +57,9 @@ def evaluate(
     compare: Annotated[Location | None, Ask("Second model", kind="file")] = None,
     layers: Annotated[Names, Ask("Classes", everyday=False, kind="names", alias="classes")] = "",
     names: LayerNames = "",
+    within: Within = "",
+    outside: Outside = "",
+    everywhere: Everywhere = False,
     table: Table = None,
     group_by: str | None = None,
     mpp: Mpp = None,
@@ -77,6 +81,9 @@ def evaluate(
         compare: A second model, to be shown beside the first.
         layers: The classes to score, separated by commas. The default is all of the model's.
         names: Names for nameless layers, in the order of the annotation files.
+        within: Score only inside these layers. The default is as the model was trained.
+        outside: Score only outside these layers. The default is as the model was trained.
+        everywhere: Do not keep to the layers that the model was trained within or outside.
         table: A CSV file or workbook with a row for each slide.
         group_by: The table's column, or the metadata key, to give scores by, such as institution.
         mpp: The pixel size in µm, for slides that do not state one.
@@ -97,6 +104,7 @@ def evaluate(
         names=name_list(names, "--names"),
         ignore=ignore_label,
         scale=scale,
+        limits=Limits.of(within, outside, [] if everywhere else [one.card for one in models]),
         need_every_layer=bool(chosen),
         for_scoring=True,
     )

@@ -8,10 +8,12 @@ from histoloop.core.errors import InputError, quoted
 from histoloop.core.grid import PixelSize
 from histoloop.core.layers import MARKS, REVIEWED, Layer, name_key, spellings
 from histoloop.core.progress import report
+from histoloop.core.scope import Scope
 from histoloop.core.truth import Truth
 from histoloop.formats.context import Notes
 from histoloop.formats.masks.meaning import interpreted, is_bare_mask, mask_classes
 from histoloop.formats.naming import with_names
+from histoloop.jobs.limits import Limits, MissingLayer
 from histoloop.jobs.options import Scale
 from histoloop.store.case import Case
 from histoloop.store.drawing import (
@@ -22,6 +24,8 @@ from histoloop.store.drawing import (
 )
 from histoloop.store.local import LocalCase
 from histoloop.store.trust import HOW_TO_REVIEW, Annotations
+
+_NO_LIMITS = Limits()
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +51,7 @@ def gather(
     names: Sequence[str],
     ignore: str,
     scale: Scale,
+    limits: Limits = _NO_LIMITS,
     need_every_layer: bool = True,
     for_scoring: bool = False,
 ) -> Outlined:
@@ -54,8 +59,10 @@ def gather(
     special = (*MARKS, name_key(ignore))
     if marks := [name for name in layers if name_key(name) in special]:
         raise InputError(f"The layer {quoted(marks)} marks regions, and cannot be a class.")
+    limits.check_apart_from(layers)
     annotations, first_hand = _annotations(cases, layers, names, ignore)
-    classes = list(layers) or spellings(n for slide in first_hand for n in slide.class_names())
+    drawn = (name for slide in first_hand for name in slide.class_names())
+    classes = list(layers) or spellings([*limits.names, *drawn])[len(limits.names) :]
     if not classes and any(slide.has_unnamed for slide in annotations):
         classes = [UNNAMED_CLASS]
     if layers:
@@ -64,12 +71,18 @@ def gather(
     slides, left_out = [], {}
     for done, (case, found) in enumerate(zip(cases, annotations, strict=True), 1):
         claims = found.claims(classes)
-        if not (reason := claims.why_unusable()):
+        reason, scope = claims.why_unusable(), None
+        if limits.names and not reason:
+            reason, scope = _scope_of(case, limits, names)
+        if not reason:
             slide = scale.open(case)
             scale.warn_if_unused(slide)
             truth = claims.truth(slide.extent())
-            if truth.region.area or (truth.lessons and not for_scoring):
-                slides.append(OutlinedSlide(case, slide.pixel_size, truth))
+            limited = truth.limited_to(scope) if scope else truth
+            if limited.region.area or (limited.lessons and not for_scoring):
+                slides.append(OutlinedSlide(case, slide.pixel_size, limited))
+            elif scope and truth.lessons and not limited.lessons:
+                reason = f"nothing that people vouch for lies {limits}"
             else:
                 reason = _why_no_area(truth, ignore)
         if reason:
@@ -83,6 +96,13 @@ def gather(
         raise InputError(f"No slide has usable outlines. {name}: {reason}.{hint}")
     _tell_gaps(classes, slides, left_out)
     return Outlined(classes, slides, left_out)
+
+
+def _scope_of(case: Case, limits: Limits, names: Sequence[str]) -> tuple[str | None, Scope | None]:
+    try:
+        return None, limits.scope(case.annotation_sets(), names)
+    except MissingLayer as error:
+        return str(error), None
 
 
 def _why_no_area(truth: Truth, ignore: str) -> str:

@@ -9,14 +9,17 @@ from pydantic import Field
 from histoloop.core.errors import InputError, failures
 from histoloop.core.grid import Window
 from histoloop.core.layers import Layer
+from histoloop.core.scope import Scope
 from histoloop.inference.doubts import Doubts
 from histoloop.inference.finds import Filters
 from histoloop.inference.flow import check_scale, find_layers
+from histoloop.inference.ground import Ground
 from histoloop.inference.heatmaps import Heatmaps
 from histoloop.inference.tiles import Engine
 from histoloop.jobs.arguments import job
 from histoloop.jobs.asks import Ask
 from histoloop.jobs.engines import start_engine
+from histoloop.jobs.limits import Everywhere, Limits, MissingLayer, Outside, Within
 from histoloop.jobs.options import (
     Location,
     MinArea,
@@ -70,6 +73,7 @@ class _Settings:
     heatmaps: bool
     doubtful_places: int
     skip_glass: bool
+    limits: Limits
 
 
 @job
@@ -91,6 +95,9 @@ def segment(
         tuple[float, float, float, float] | None,
         Ask("Region", "Draw a box, or leave this as it is for the whole slide.", kind="region"),
     ] = None,
+    within: Within = "",
+    outside: Outside = "",
+    everywhere: Everywhere = False,
     heatmaps: Annotated[bool, Ask("Heatmaps", everyday=False, alias="save_heatmap")] = False,
     doubtful_places: Annotated[int, Field(ge=0, le=1000)] = 10,
     mpp: Mpp = None,
@@ -116,6 +123,10 @@ def segment(
         model: A model file made by `train`.
         output: The folder for the results of local slides. By default they go beside them.
         region: Only this box: left, top, width and height in the slide's pixels.
+        within: Look only inside these layers, drawn or found, such as the cortex. The default is
+            as the model was trained.
+        outside: Look only outside these layers. The default is as the model was trained.
+        everywhere: Do not keep to the layers that the model was trained within or outside.
         heatmaps: Also write each class's probability as a layer `<class>-heatmap`.
         doubtful_places: How many boxes to put where the model was least sure.
         mpp: The pixel size in µm, for slides that do not state one.
@@ -136,10 +147,10 @@ def segment(
             "--region takes left, top, width and height; the last two must be positive."
         )
     filters = Filters(min_area_um2, min_confidence, simplify_um)
-    settings = _Settings(
-        Scale(mpp, override_mpp), filters, region, heatmaps, doubtful_places, skip_glass
-    )
-    loaded = load_model(model)
+    scale, loaded = Scale(mpp, override_mpp), load_model(model)
+    limits = Limits.of(within, outside, [] if everywhere else [loaded.card])
+    limits.check_apart_from(loaded.card.class_names)
+    settings = _Settings(scale, filters, region, heatmaps, doubtful_places, skip_glass, limits)
     cases = cases_in(source, output)
     engine = start_engine(loaded, device=device, threads=threads, tile_size=tile_size)
 
@@ -159,15 +170,20 @@ def segment(
 
 def _attempt(case: Case, run: Run, engine: Engine, settings: _Settings) -> Outcome:
     try:
-        key = run.key(case.fingerprint())
+        scope = settings.limits.scope(case.annotation_sets()) if settings.limits.names else None
+        # A corrected cortex calls for a new run.
+        key = run.key(case.fingerprint() + (scope.digest if scope else ""))
         if place := case.finished(key):
             return Outcome(case.name, "already done", place)
         slide = settings.scale.open(case)
         settings.scale.warn_if_unused(slide)
         check_scale(slide.name, slide.pixel_size, engine.card.mpp)
         area = _area(slide, settings.region)
-        layers = _segment_slide(slide, area, engine, settings)
-        place = case.save_results(stamped(layers, run, job=key, area=area))
+        layers = _segment_slide(slide, area, scope, engine, settings)
+        within = scope.within if scope else None
+        place = case.save_results(stamped(layers, run, job=key, area=area, within=within))
+    except MissingLayer as error:
+        return Outcome(case.name, "failed", f"{case.name}: {error}. --everywhere lifts the limit.")
     except InputError as error:
         return Outcome(case.name, "failed", str(error))
     except Exception as error:
@@ -180,7 +196,9 @@ def _attempt(case: Case, run: Run, engine: Engine, settings: _Settings) -> Outco
     return Outcome(case.name, "segmented", place, counts)
 
 
-def _segment_slide(slide: Slide, area: Window, engine: Engine, settings: _Settings) -> list[Layer]:
+def _segment_slide(
+    slide: Slide, area: Window, scope: Scope | None, engine: Engine, settings: _Settings
+) -> list[Layer]:
     """The classes' layers come first."""
     tissue = map_tissue(slide, threads=engine.threads)
     if not settings.skip_glass:
@@ -190,7 +208,8 @@ def _segment_slide(slide: Slide, area: Window, engine: Engine, settings: _Settin
         extras.append(Heatmaps(engine.card, slide.pixel_size, area))
     if settings.doubtful_places:
         extras.append(Doubts(engine.card, slide.pixel_size, area, settings.doubtful_places))
-    layers = find_layers(slide, engine, tissue, area, settings.filters, [e.add for e in extras])
+    ground = Ground(area, tissue, scope)
+    layers = find_layers(slide, engine, ground, settings.filters, [e.add for e in extras])
     return layers + [layer for extra in extras for layer in extra.layers()]
 
 

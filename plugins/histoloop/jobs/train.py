@@ -21,6 +21,7 @@ from histoloop.jobs.arguments import Names, job, name_list
 from histoloop.jobs.asks import Ask
 from histoloop.jobs.engines import start_engine
 from histoloop.jobs.examples import examples_of, learnable
+from histoloop.jobs.limits import Everywhere, Limits, Outside, Within
 from histoloop.jobs.model_output import ModelTarget
 from histoloop.jobs.options import (
     IgnoreLabel,
@@ -96,6 +97,9 @@ def train(
     ] = None,
     afresh: Annotated[bool, Ask("Start afresh", everyday=False)] = False,
     model_name: Annotated[str, Ask("Model name", everyday=False, alias="output_model")] = "",
+    within: Within = "",
+    outside: Outside = "",
+    everywhere: Everywhere = False,
     network: NetworkName | None = None,
     table: Table = None,
     patient_key: str = "patient",
@@ -125,6 +129,9 @@ def train(
         start_from: An earlier model to continue from and to compare with. Its classes may differ.
         afresh: Only compare with the earlier model, and do not continue from it.
         model_name: On a server, the model's name before its number. The default is its first class.
+        within: Learn only inside these layers, such as the cortex. The model remembers them.
+        outside: Learn only outside these layers, such as glomeruli and tubules.
+        everywhere: Do not take over the --within and --outside of the earlier model.
         network: `small` (the default) suits any computer; `large` and `deeplab` need a GPU.
         table: A CSV file or workbook that gives each slide's patient.
         patient_key: The table's column, or the metadata key, that names the patient.
@@ -147,12 +154,14 @@ def train(
             f"{network} without --afresh."
         )
     chosen = name_list(layers, "--layers")
+    limits = Limits.of(within, outside, [rival.card] if rival and not everywhere else [])
     outlined = gather(
         cases_in(source),
         layers=chosen,
         names=name_list(names, "--names"),
         ignore=ignore_label,
         scale=scale,
+        limits=limits,
     )
     examples = examples_of(outlined, scale, patient_key, table)
     classes = learnable(outlined.classes, examples, every=bool(chosen))
@@ -169,6 +178,7 @@ def train(
         left_out=outlined.left_out,
     )
     card = plan_model(training, classes, network, recipe.working_mpp, earlier, record)
+    card = card.model_copy(update=asdict(limits))
     for example in examples:
         check_scale(example.name, example.pixel_size, card.mpp)
     log.info(

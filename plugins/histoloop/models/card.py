@@ -128,6 +128,9 @@ class ModelCard(_Record):
     """Input pixels per output sample, each way."""
     halo_px: Annotated[int, Field(ge=0, le=1024, multiple_of=ALIGNMENT_PX)]
     colour: Literal["as scanned"] = "as scanned"
+    within: tuple[str, ...] = ()
+    outside: tuple[str, ...] = ()
+    """The layers that limited its training, and so limit its use."""
     training: Training | None = None
 
     @model_validator(mode="after")

@@ -22,7 +22,9 @@ class Stencil:
 
     def __init__(self, areas: Sequence[Geometry]) -> None:
         polygons = [polygon for area in areas for polygon in polygons_of(area)]
-        self._polygons = shapely.orient_polygons(np.array(polygons, dtype=object))
+        # Ring by ring, a window meets only those few of a cortex's holes that are near it.
+        rings = shapely.get_rings(shapely.orient_polygons(np.array(polygons, dtype=object)))
+        self._polygons = np.asarray(shapely.polygons(rings), object) if len(rings) else rings
         self._tree = shapely.STRtree(self._polygons)
 
     def draw(self, to_slide: Coordinates, width: int, height: int) -> Mask:
@@ -42,6 +44,12 @@ class Stencil:
         signs = np.sign(stops[edge, 1] - starts[edge, 1])
         steps = np.bincount(rows * (width + 1) + columns, signs, height * (width + 1))
         return np.asarray(steps.reshape(height, width + 1)[:, :width].cumsum(axis=1) != 0)
+
+    def on_grid(self, window: Window, span: tuple[float, float]) -> Mask:
+        """As `draw`, for a window of a grid whose steps are `span` level-0 pixels."""
+        x, y = span
+        to_slide = np.array([[x, 0, window.left * x], [0, y, window.top * y]])
+        return self.draw(to_slide, window.width, window.height)
 
 
 class RowRuns(NamedTuple):

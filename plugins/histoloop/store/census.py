@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import compress, takewhile
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -24,7 +25,14 @@ from histoloop.store.drawing import (
     with_labels_as_groups,
 )
 from histoloop.store.evidence import matches, repeats
-from histoloop.store.provenance import STAMP, are_untouched, is_model_output, stamp_in
+from histoloop.store.provenance import (
+    STAMP,
+    are_untouched,
+    is_model_output,
+    kept_outside,
+    searched_area,
+    stamp_in,
+)
 from histoloop.store.strays import split_strays
 
 Origin: TypeAlias = Literal["drawn", "corrected", "model"]
@@ -78,6 +86,8 @@ class _Source:
     is_output: bool
     settled: Sequence[Geometry]
     """Where a person says that these are all. Finds there are false."""
+    outside: frozenset[str] = frozenset()
+    """The keys of the classes whose objects a run did not look inside."""
 
 
 def take_census(
@@ -97,7 +107,6 @@ def take_census(
         drawn = [entry for entry in source.found if entry.origin != "model"]
         fresh = _without(drawn, matches(_geometries(drawn), _geometries(own.found)))
         own.found += fresh
-        own.searched = as_area(own.searched | (source.searched - ignored))
         taken[""] += _geometries(fresh)
         repeated += len(drawn) - len(fresh)
     people = {key: _geometries(own.found) for key, own in by_key.items()}
@@ -111,10 +120,25 @@ def take_census(
         by_key[key].found += fresh
         taken.setdefault(source.place, []).extend(_geometries(fresh))
         repeated += len(again)
+    _add_searched(by_key, sources, ignored)
     chosen = [
         replace(by_key[key], name=name) for name in classes if (key := name_key(name)) in by_key
     ]
     return Census(chosen if classes else list(by_key.values()), repeated)
+
+
+def _add_searched(
+    by_key: Mapping[str, ClassObjects], sources: Sequence[_Source], ignored: Geometry
+) -> None:
+    @cache
+    def less(searched: Geometry, outside: frozenset[str]) -> Geometry:
+        unseen = [area for key in outside & set(by_key) for area in _geometries(by_key[key].found)]
+        return searched - ignored - merged(unseen) if unseen else searched - ignored
+
+    for source in sources:
+        own, area = by_key[name_key(source.name)], less(source.searched, source.outside)
+        if not own.searched.equals_exact(area, 0):
+            own.searched = as_area(own.searched | area if own.searched.area else area)
 
 
 def _read(
@@ -157,13 +181,21 @@ def _sources(
             not layer.shapes and (layer.overlays or layer.heatmap)
         ):
             continue
-        box, is_output = stamp_in(layer.attributes).get("area"), is_model_output(layer)
-        of_model = shapely.box(*box) if isinstance(box, list) else EVERYWHERE
+        area, is_output = searched_area(layer), is_model_output(layer)
+        of_model = EVERYWHERE if area is None else area
         for name, found in _by_class(layer, classes, homes).items():
             searched = of_model if is_output else by_hand
             if is_run and not is_output and name_key(name) not in output:
                 searched = EVERYWHERE
-            yield _Source(place, name, found, searched, is_output, () if is_run else reviewed)
+            yield _Source(
+                place,
+                name,
+                found,
+                searched,
+                is_output,
+                () if is_run else reviewed,
+                frozenset(map(name_key, kept_outside(layer))),
+            )
 
 
 def _by_class(layer: Layer, classes: Sequence[str], homes: set[str]) -> dict[str, list[Found]]:

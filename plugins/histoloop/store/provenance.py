@@ -14,14 +14,19 @@ import numpy as np
 import shapely
 from shapely import Geometry
 
+from histoloop.core.arrays import Coordinates, Geometries
+from histoloop.core.errors import InputError
+from histoloop.core.geometry import as_area, merged
 from histoloop.core.layers import Layer, Shape, name_key
 
 STAMP = "histoloop"
 _FORMAT = 1
 _RECORD_LIMIT_BYTES = 1 << 30
 _DIGEST_LENGTH = 16
+_DAMAGE = (KeyError, TypeError, ValueError, zlib.error, shapely.errors.ShapelyError)
 # The record of a find has only to say where it was, so it may stray this share of its radius.
 _RECORD_TOLERANCE = 0.05
+_WITHIN_TOLERANCE_PX = 0.5
 
 
 def digest(value: object) -> str:
@@ -44,8 +49,18 @@ class Run:
         return digest([self.model, fingerprint, self.settings])
 
 
-def stamped(layers: Sequence[Layer], run: Run, *, job: str, area: Sequence[int]) -> list[Layer]:
-    """Mark layers as a model's output in a level-0 area, and each outline with its digest."""
+def stamped(
+    layers: Sequence[Layer],
+    run: Run,
+    *,
+    job: str,
+    area: Sequence[int],
+    within: Sequence[Geometry] | None = None,
+) -> list[Layer]:
+    """Mark layers as a model's output in a level-0 area, and each outline with its digest.
+
+    `within` are the outlines that it kept to, if any.
+    """
     stamp = {
         "format": _FORMAT,
         "model": run.model,
@@ -56,6 +71,8 @@ def stamped(layers: Sequence[Layer], run: Run, *, job: str, area: Sequence[int])
         "settings": run.settings,
         "area": list(area),
     }
+    if within is not None:
+        stamp["within"] = _packed(np.array(within, dtype=object), _WITHIN_TOLERANCE_PX)
     origin = f"Made by {run.model_name} in run {run.id}, {run.started:%Y-%m-%d %H:%M} UTC."
     return [
         with_shapes(
@@ -73,15 +90,46 @@ def with_shapes(layer: Layer, shapes: Sequence[Shape]) -> Layer:
     """A stamped layer with these stamped shapes, and the record that will show a deleted one."""
     areas = np.array([shape.geometry for shape in shapes], dtype=object)
     tolerances = _RECORD_TOLERANCE * np.sqrt(shapely.area(areas) / np.pi)
-    rough = shapely.transform(shapely.simplify(areas, tolerances, preserve_topology=False), np.rint)
     finds = {
         "class": layer.name,
         "digests": "".join(shape.properties[STAMP] for shape in shapes),
-        "areas": base64.b64encode(
-            zlib.compress(shapely.GeometryCollection(list(rough)).wkb, 1)
-        ).decode(),
+        "areas": _packed(areas, tolerances),
     }
     return with_stamp(replace(layer, shapes=tuple(shapes)), finds=finds)
+
+
+def _packed(areas: Geometries, tolerances: float | Coordinates) -> str:
+    rough = shapely.transform(shapely.simplify(areas, tolerances, preserve_topology=False), np.rint)
+    return base64.b64encode(zlib.compress(shapely.GeometryCollection(list(rough)).wkb, 1)).decode()
+
+
+def _unpacked(text: str) -> Geometries:
+    content = zlib.decompressobj().decompress(base64.b64decode(text), _RECORD_LIMIT_BYTES)
+    return np.asarray(shapely.get_parts(shapely.from_wkb(content)), object)
+
+
+def _mended(area: Geometry) -> Geometry:
+    return shapely.make_valid(area, method="structure")
+
+
+def searched_area(layer: Layer) -> Geometry | None:
+    """Where a run looked, with the layers that it kept outside of still in it. None if unknown."""
+    stamp = stamp_in(layer.attributes)
+    if not isinstance(box := stamp.get("area"), list):
+        return None
+    try:
+        area = shapely.box(*box)
+        if "within" in stamp:
+            area = as_area(area & merged([_mended(own) for own in _unpacked(stamp["within"])]))
+    except _DAMAGE as error:
+        raise InputError(f"The stamp of layer {layer.name!r} is damaged.") from error
+    return area
+
+
+def kept_outside(layer: Layer) -> list[str]:
+    """The classes that a run did not look inside."""
+    names = stamp_in(stamp_in(stamp_in(layer.attributes), "settings"), "limits").get("outside")
+    return list(map(str, names)) if isinstance(names, list | tuple) else []
 
 
 def with_stamp(layer: Layer, **facts: object) -> Layer:
@@ -118,16 +166,12 @@ def removed_finds(layer: Layer) -> list[Shape]:
         marks, present = cut_into_digests(finds["digests"]), set(shape_digests(layer.shapes))
         if present.issuperset(marks):
             return []
-        packed = zlib.decompressobj().decompress(
-            base64.b64decode(finds["areas"]), _RECORD_LIMIT_BYTES
-        )
-        areas: list[Geometry] = list(shapely.get_parts(shapely.from_wkb(packed)))
         return [
-            Shape(shapely.make_valid(area, method="structure"), str(finds["class"]))
-            for area, mark in zip(areas, marks, strict=True)
+            Shape(_mended(area), str(finds["class"]))
+            for area, mark in zip(_unpacked(finds["areas"]), marks, strict=True)
             if mark not in present
         ]
-    except (KeyError, TypeError, ValueError, zlib.error, shapely.errors.ShapelyError) as error:
+    except _DAMAGE as error:
         raise ValueError(f"the stamp of layer {layer.name!r} is damaged") from error
 
 
