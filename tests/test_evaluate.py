@@ -67,6 +67,18 @@ def test_objects_match_one_to_one_from_an_iou_of_a_half():
     assert (result.drawn, result.found, result.matched) == (3, 4, 2)
 
 
+def test_panoptic_quality_and_aji_of_a_case_worked_by_hand():
+    touching = [box(0, 0, 10, 10), box(10, 0, 16, 10)]
+    drawn = [*touching, box(30, 0, 40, 10), box(50, 0, 55, 10)]
+    found = [box(0, 0, 16, 10), box(30, 0, 40, 8), box(30, 8, 40, 10), box(55, 0, 58, 10)]
+
+    scores = tally(drawn, found).scores()
+
+    assert scores.panoptic_quality == pytest.approx((10 / 16 + 0.8) / 4, abs=1e-6)
+    assert scores.aji == pytest.approx((100 + 60 + 80) / (160 + 160 + 100 + 50 + 20 + 30), abs=1e-6)
+    assert tally(drawn, drawn).scores().aji == tally(drawn, drawn).scores().panoptic_quality == 1
+
+
 def test_each_part_of_a_drawn_shape_is_an_object():
     parts = [box(0, 0, 10, 10), box(20, 0, 30, 10), box(40, 0, 50, 10)]
 

@@ -43,9 +43,13 @@ def compare(
     """
     drawn_parts, drawn_counts = _clip(drawn, region)
     found_parts, found_counts = _clip(found, region)
-    pairs = [
-        (i, j) for i, j in match(drawn_parts, found_parts) if drawn_counts[i] or found_counts[j]
-    ]
+    overlaps = Overlaps(drawn_parts, found_parts)
+    aji_shared, aji_total = overlaps.aggregated_jaccard()
+    pairs = {
+        (i, j): iou
+        for (i, j), iou in overlaps.matches().items()
+        if drawn_counts[i] or found_counts[j]
+    }
     for i, j in pairs:
         drawn_counts[i] = found_counts[j] = False
     drawn_area, found_area = merged(drawn_parts.tolist()), merged(found_parts.tolist())
@@ -62,23 +66,53 @@ def compare(
         drawn=len(pairs) + int(drawn_counts.sum()),
         found=len(pairs) + int(found_counts.sum()),
         matched=len(pairs),
+        matched_iou=sum(pairs.values()),
+        aji_shared=aji_shared * unit,
+        aji_total=aji_total * unit,
     )
     mistakes = _worst("miss", drawn_parts[drawn_counts].tolist(), found_area, unit)
     mistakes += _worst("false find", found_parts[found_counts].tolist(), drawn_area, unit)
     return tally, mistakes
 
 
+class Overlaps:
+    """Every drawn and found object that meet, the closest pair first."""
+
+    def __init__(self, drawn: Geometries, found: Geometries) -> None:
+        self._areas = shapely.area(drawn), shapely.area(found)
+        first, second, shared = shared_areas(drawn, found)
+        union = self._areas[0][first] + self._areas[1][second] - shared
+        order = np.argsort(-shared / union, kind="stable")[: np.count_nonzero(shared)]
+        self._first, self._second = first[order], second[order]
+        self._shared, self._union = shared[order], union[order]
+
+    def matches(self) -> dict[tuple[int, int], float]:
+        """One-to-one pairs, best first, with their intersection over union of at least 0.5."""
+        pairs: dict[tuple[int, int], float] = {}
+        drawn, found = set[int](), set[int]()
+        ious = (self._shared / self._union).tolist()
+        for i, j, iou in zip(self._first.tolist(), self._second.tolist(), ious, strict=True):
+            if iou >= _MATCH_IOU and i not in drawn and j not in found:
+                pairs[i, j] = iou
+                drawn.add(i)
+                found.add(j)
+        return pairs
+
+    def aggregated_jaccard(self) -> tuple[float, float]:
+        """The numerator and denominator of the AJI (Kumar et al. 2017).
+
+        Each drawn object takes its closest find, and whatever is left on either side counts whole.
+        """
+        paired, best = np.unique(self._first, return_index=True)
+        left = (
+            np.delete(self._areas[0], paired).sum()
+            + np.delete(self._areas[1], self._second[best]).sum()
+        )
+        return float(self._shared[best].sum()), float(self._union[best].sum() + left)
+
+
 def match(drawn: Geometries, found: Geometries) -> list[tuple[int, int]]:
-    """Pair objects one to one, best first, where intersection over union is at least 0.5."""
-    first, second, shared = shared_areas(drawn, found)
-    iou = shared / (shapely.area(drawn[first]) + shapely.area(found[second]) - shared)
-    partner: dict[int, int] = {}
-    taken = set()
-    for index in np.argsort(-iou, kind="stable")[: np.count_nonzero(iou >= _MATCH_IOU)]:
-        if first[index] not in partner and second[index] not in taken:
-            partner[int(first[index])] = int(second[index])
-            taken.add(second[index])
-    return list(partner.items())
+    return list(Overlaps(drawn, found).matches())
 
 
 def _clip(areas: Sequence[Geometry], region: Geometry) -> tuple[Geometries, Mask]:

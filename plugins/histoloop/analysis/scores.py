@@ -25,6 +25,8 @@ class Scores:
     object_precision: float | None
     object_recall: float | None
     object_f1: float | None
+    panoptic_quality: float | None
+    aji: float | None
     objects_drawn: int
     objects_found: int
     objects_matched: int
@@ -35,9 +37,10 @@ class Scores:
     """(false positive rate, true positive rate), from the highest threshold down."""
 
     def summary(self) -> str:
-        dice, f1 = ("undefined" if v is None else f"{v:.3f}" for v in (self.dice, self.object_f1))
+        values = self.dice, self.object_f1, self.panoptic_quality
+        dice, f1, quality = ("undefined" if v is None else f"{v:.3f}" for v in values)
         counts = f"{self.objects_drawn} drawn, {self.objects_found} found"
-        return f"Dice {dice}, object F1 {f1} ({counts})"
+        return f"Dice {dice}, object F1 {f1}, panoptic quality {quality} ({counts})"
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,10 @@ class Tally:
     drawn: int = 0
     found: int = 0
     matched: int = 0
+    matched_iou: float = 0
+    """Summed over the matched pairs."""
+    aji_shared: float = 0
+    aji_total: float = 0
     histogram: NDArray[np.int64] = field(default_factory=lambda: np.zeros((2, ROC_BINS), np.int64))
     """Samples by rising probability: row 0 outside the drawn outlines, row 1 inside."""
 
@@ -69,6 +76,8 @@ class Tally:
             object_precision=_ratio(self.matched, self.found),
             object_recall=_ratio(self.matched, self.drawn),
             object_f1=_ratio(2 * self.matched, self.found + self.drawn),
+            panoptic_quality=_ratio(2 * self.matched_iou, self.found + self.drawn),
+            aji=_ratio(self.aji_shared, self.aji_total),
             objects_drawn=self.drawn,
             objects_found=self.found,
             objects_matched=self.matched,
