@@ -153,7 +153,7 @@ def test_a_class_without_a_layer_is_not_taught_as_background(colour_model):
 
     def entropy(blue_is_known, weight=1.0):
         known = weight * torch.tensor([1.0, blue_is_known]).view(1, 2, 1, 1)
-        return loss_terms(card, says_blue, Targets(known * 0, known, known * 0))[0]
+        return loss_terms(card, says_blue, Targets(known * 0, known, known * 0, known[:, :0]))[0]
 
     assert entropy(True) == pytest.approx(20)
     assert entropy(False) == pytest.approx(0, abs=1e-6)

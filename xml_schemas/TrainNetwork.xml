@@ -93,11 +93,12 @@
     <string-enumeration>
       <name>network</name>
       <label>Network</label>
-      <description>small (the default) suits any computer; large and deeplab need a GPU.</description>
+      <description>small and cells suit any computer, and the outlines decide between them. large and deeplab need a GPU.</description>
       <longflag>network</longflag>
       <default>automatic</default>
       <element>automatic</element>
       <element>small</element>
+      <element>cells</element>
       <element>large</element>
       <element>deeplab</element>
     </string-enumeration>
@@ -174,13 +175,23 @@
       <longflag>working_mpp</longflag>
       <default></default>
     </string>
-    <integer>
+    <string-enumeration>
+      <name>touching</name>
+      <label>Touching</label>
+      <description>Whether objects are kept apart where they touch. With auto, the outlines decide.</description>
+      <longflag>touching</longflag>
+      <default>auto</default>
+      <element>auto</element>
+      <element>yes</element>
+      <element>no</element>
+    </string-enumeration>
+    <string>
       <name>patch_size</name>
       <label>Patch size</label>
-      <description>The side of a training patch, in working pixels. It is rounded up to 32.</description>
+      <description>The side of a training patch, in working pixels. It is rounded up to 32. The default is 224, or 128 for cells.</description>
       <longflag>patch_size</longflag>
-      <default>224</default>
-    </integer>
+      <default></default>
+    </string>
     <string>
       <name>batch_size</name>
       <label>Batch size</label>
@@ -244,13 +255,13 @@
       <longflag>weight_decay</longflag>
       <default>0.01</default>
     </double>
-    <double>
+    <string>
       <name>augment</name>
       <label>Augment</label>
-      <description>How far the stain colours are varied; 0 leaves them alone.</description>
+      <description>How far the stain colours are varied; 0 leaves them alone. The default is 0.15, or 0.3 for cells.</description>
       <longflag>augment</longflag>
-      <default>0.15</default>
-    </double>
+      <default></default>
+    </string>
     <double>
       <name>scale_jitter</name>
       <label>Scale jitter</label>
@@ -268,7 +279,7 @@
     <boolean>
       <name>train_all_layers</name>
       <label>Train all layers</label>
-      <description>Also train the small network's depthwise filters, which makes a step on a processor much slower.</description>
+      <description>Also train the light networks' depthwise filters, which makes a step on a processor much slower.</description>
       <longflag>train_all_layers</longflag>
       <default>false</default>
     </boolean>

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 import shapely
@@ -12,8 +11,8 @@ from histoloop.core.geometry import polygons_of
 from histoloop.core.grid import PixelSize
 from histoloop.core.layers import Layer, Shape
 from histoloop.inference.ground import Ground
-from histoloop.inference.tiles import Tile
-from histoloop.models.card import ModelCard, ModelClass
+from histoloop.inference.tiles import Tile, margin
+from histoloop.models.card import Head, ModelCard, ModelClass
 from histoloop.outlines.tidy import fill_holes, lighten
 from histoloop.outlines.trace import Region, Tracer
 
@@ -33,15 +32,20 @@ class Filters:
 class _Track:
     """Classes that are outlined together, against the other channels of their head."""
 
+    head: Head
     classes: list[int]
     own: list[int]
     rivals: list[int]
     tracer: Tracer
 
-    def field(self, logits: Floats) -> Floats:
-        own = reduce(np.logaddexp, (logits[channel] for channel in self.own))
-        rivals = reduce(np.maximum, (logits[channel] for channel in self.rivals))
-        return np.asarray(own - rivals, np.float32)
+    def field(self, tile: Tile) -> Floats:
+        field = margin(tile.logits, self.own, self.rivals)
+        # A wall is only just negative, so the outlines on either side run right up to it.
+        return (
+            np.where(tile.objects[self.head], field, field.clip(max=0))
+            if self.head.touching
+            else field
+        )
 
 
 class Finds:
@@ -59,7 +63,7 @@ class Finds:
     def add(self, tile: Tile) -> None:
         for track in self._tracks:
             values = tile.probabilities[track.classes]
-            self._keep(track, track.tracer.add(tile.window, track.field(tile.logits), values))
+            self._keep(track, track.tracer.add(tile.window, track.field(tile), values))
 
     def layers(self) -> list[Layer]:
         """One layer per class, its outlines from top to bottom."""
@@ -114,11 +118,11 @@ def _tracks(card: ModelCard) -> list[_Track]:
     for head, channels in card.head_channels():
         every = list(range(channels.start, channels.stop))
         if head.whole_objects:
-            tracks.append(_Track(list(head.classes), every[1:], every[:1], Tracer()))
+            tracks.append(_Track(head, list(head.classes), every[1:], every[:1], Tracer()))
             continue
         for index, channel in zip(head.classes, every[1:], strict=True):
             rivals = [other for other in every if other != channel]
-            tracks.append(_Track([index], [channel], rivals, Tracer()))
+            tracks.append(_Track(head, [index], [channel], rivals, Tracer()))
     return tracks
 
 

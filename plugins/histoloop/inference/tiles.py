@@ -1,9 +1,9 @@
 """Reading tissue and running the network on it, a few tiles ahead of the consumer."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import partial, reduce
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from histoloop.core.grid import Window
 from histoloop.core.progress import report
 from histoloop.core.threads import prefetch
 from histoloop.inference.ground import Ground, samples_of
-from histoloop.models.card import ALIGNMENT_PX, ModelCard
+from histoloop.models.card import ALIGNMENT_PX, Head, ModelCard
 from histoloop.models.runtime import Predictor
+from histoloop.outlines.depth import partition
 from histoloop.slides.slide import Slide
 
 _GLASS_LOGIT = 12
@@ -30,6 +31,8 @@ class Tile:
     """[channel, row, column], in the card's order."""
     probabilities: Floats
     """[class, row, column]."""
+    objects: Mapping[Head, Mask] = field(default_factory=dict)
+    """For each head whose objects touch, their samples, without the walls between them."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,13 @@ def _predict(slide: Slide, engine: Engine, window: Window, wanted: Mask) -> Tile
     seen = core.grown(card.halo_px // card.stride)
     answer = engine.predictor(slide.read(seen.scaled(card.stride, card.stride), card.mpp))
 
+    objects = {head: np.zeros(wanted.shape, bool) for head in card.depth_channels}
+    for head, channels in card.head_channels():
+        if head.touching:
+            inside = margin(answer, range(channels.start + 1, channels.stop), [channels.start]) > 0
+            depth = (1 + np.tanh(answer[card.depth_channels[head]] / 2)) / 2
+            objects[head][core.slices(window)] = partition(inside, depth)[core.slices(seen)]
+
     logits = np.zeros((card.channel_count, *wanted.shape), np.float32)
     logits[:, *core.slices(window)] = answer[:, *core.slices(seen)]
     logits *= wanted
@@ -83,7 +93,14 @@ def _predict(slide: Slide, engine: Engine, window: Window, wanted: Mask) -> Tile
         logits[channels.start, ~wanted] = _GLASS_LOGIT
         odds = np.exp(logits[channels] - logits[channels].max(axis=0))
         probabilities[list(head.classes)] = odds[1:] / odds.sum(axis=0)
-    return Tile(window, logits, probabilities)
+    return Tile(window, logits, probabilities, objects)
+
+
+def margin(logits: Floats, own: Iterable[int], rivals: Iterable[int]) -> Floats:
+    """The log-odds of some channels together, against the best of their rivals."""
+    together = reduce(np.logaddexp, (logits[channel] for channel in own))
+    best = reduce(np.maximum, (logits[channel] for channel in rivals))
+    return np.asarray(together - best, np.float32)
 
 
 def _hug(window: Window, wanted: Mask, stride: int) -> Window:

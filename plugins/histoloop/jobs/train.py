@@ -132,7 +132,8 @@ def train(
         within: Learn only inside these layers, such as the cortex. The model remembers them.
         outside: Learn only outside these layers, such as glomeruli and tubules.
         everywhere: Do not take over the --within and --outside of the earlier model.
-        network: `small` (the default) suits any computer; `large` and `deeplab` need a GPU.
+        network: `small` and `cells` suit any computer, and the outlines decide between them.
+            `large` and `deeplab` need a GPU.
         table: A CSV file or workbook that gives each slide's patient.
         patient_key: The table's column, or the metadata key, that names the patient.
         mpp: The pixel size in µm, for slides that do not state one.
@@ -177,7 +178,7 @@ def train(
         slides=slide_records(training, held_out, earlier),
         left_out=outlined.left_out,
     )
-    card = plan_model(training, classes, network, recipe.working_mpp, earlier, record)
+    card = plan_model(training, classes, network, recipe, earlier, record)
     card = card.model_copy(update=asdict(limits))
     for example in examples:
         check_scale(example.name, example.pixel_size, card.mpp)
@@ -185,6 +186,9 @@ def train(
         "Learning %s at %.3g µm per pixel. Slides: %d to train on, %d held out.",
         *(quoted(card.class_names), card.mpp, len(training), len(held_out)),
     )
+
+    if apart := [card.class_names[i] for head in card.depth_channels for i in head.classes]:
+        log.info("Objects of %s will be kept apart where they touch.", quoted(apart))
 
     device, threads = resolve_device(device), threads or core_count()
     scored = held_out or [example for example in training if example.truth.region.area][:3]

@@ -16,7 +16,7 @@ ALIGNMENT_PX = 32
 # Two trainings on the same slides differ by about this much, over all classes and in one.
 _DICE_NOISE, _CLASS_DICE_NOISE = 0.015, 0.08
 
-NetworkName: TypeAlias = Literal["small", "large", "deeplab"]
+NetworkName: TypeAlias = Literal["small", "cells", "large", "deeplab"]
 Channel: TypeAlias = Annotated[int, Field(ge=0, le=255)]
 
 
@@ -37,6 +37,8 @@ class Head(_Record):
     classes: Annotated[tuple[int, ...], Field(min_length=1)]
     whole_objects: bool = False
     """The classes are kinds of separate object, so each find gets one class throughout."""
+    touching: bool = False
+    """Its objects may touch, so the network also gives each sample's depth in its object."""
 
 
 class SlideRecord(_Record):
@@ -140,6 +142,8 @@ class ModelCard(_Record):
             raise ValueError("each class must be in exactly one head")
         if len({name_key(name) for name in self.class_names}) < len(self.classes):
             raise ValueError("two classes have the same name")
+        if any(head.touching and not head.whole_objects for head in self.heads):
+            raise ValueError("only whole objects can touch")
         return self
 
     @property
@@ -148,7 +152,14 @@ class ModelCard(_Record):
 
     @property
     def channel_count(self) -> int:
-        return len(self.classes) + len(self.heads)
+        return len(self.classes) + len(self.heads) + len(self.depth_channels)
+
+    @property
+    def depth_channels(self) -> dict[Head, int]:
+        """For the heads whose objects touch. They follow the channels of all the heads."""
+        touching = (head for head in self.heads if head.touching)
+        first = len(self.classes) + len(self.heads)
+        return {head: channel for channel, head in enumerate(touching, first)}
 
     def head_channels(self) -> Iterator[tuple[Head, slice]]:
         """Each head with its output channels: its own background, then its classes."""

@@ -11,11 +11,18 @@ class Design:
     """The timm name of its ImageNet weights."""
     halo_px: int
     """The context read around each tile."""
+    peak_rate: float
+    patch_px: int = 224
+    augment: float = 0.15
 
+
+_LIGHT_ENCODER = "efficientnet_lite0.ra_in1k"
 
 DESIGNS: dict[NetworkName, Design] = {
     # Context beyond 128 px moves a probability by under 0.005, less than half precision does.
-    "small": Design("efficientnet_lite0.ra_in1k", halo_px=128),
-    "large": Design("convnext_tiny.fb_in22k_ft_in1k", halo_px=256),
-    "deeplab": Design("xception65.ra3_in1k", halo_px=128),
+    "small": Design(_LIGHT_ENCODER, halo_px=128, peak_rate=2e-3),
+    # A cell is known by its colour more than a structure is, so the stain has to vary more.
+    "cells": Design(_LIGHT_ENCODER, halo_px=64, peak_rate=6e-3, patch_px=128, augment=0.3),
+    "large": Design("convnext_tiny.fb_in22k_ft_in1k", halo_px=256, peak_rate=3e-4),
+    "deeplab": Design("xception65.ra3_in1k", halo_px=128, peak_rate=5e-4),
 }

@@ -1,4 +1,4 @@
-"""The three networks. Each maps uint8 pixels to logits at a quarter of their size."""
+"""The networks. Each maps uint8 pixels to logits at a quarter or a half of their size."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -11,8 +11,12 @@ from torch.nn import functional
 from histoloop.models.card import NetworkName
 from histoloop.models.designs import DESIGNS
 
+_FEATURE_STRIDE = 4
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+# The encoder's stages that a pyramid takes, and its width.
+_PYRAMIDS = {"small": ((1, 2, 3), 48), "cells": ((1, 2), 48), "large": ((0, 1, 2, 3), 128)}
+_BLOCKS = {"small": 5, "cells": 3}
 
 
 class Network(nn.Module):
@@ -21,19 +25,24 @@ class Network(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, encoder: nn.Module, decoder: nn.Module, width: int, channels: int) -> None:
+    def __init__(
+        self, encoder: nn.Module, decoder: nn.Module, width: int, channels: int, stride: int
+    ) -> None:
         super().__init__()
         self.encoder = encoder
         self.decoder = decoder
-        self.last_layer = nn.Conv2d(width, channels, 1)
+        # Features stay at a quarter size, where they are cheap; each answers for 2 by 2 samples.
+        self.upscale = _FEATURE_STRIDE // stride
+        self.sharpen = _unit(width, width, 3) if self.upscale > 1 else nn.Identity()
+        self.last_layer = nn.Conv2d(width, channels * self.upscale**2, 1)
         self.register_buffer("mean", 255 * torch.tensor(_IMAGENET_MEAN).view(1, 3, 1, 1))
         self.register_buffer("deviation", 255 * torch.tensor(_IMAGENET_DEVIATION).view(1, 3, 1, 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """[batch, height, width, 3] to [batch, channel, height/4, width/4]."""
+        """[batch, height, width, 3] to [batch, channel, height/stride, width/stride]."""
         normalised = (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.deviation
-        logits: Tensor = self.last_layer(self.decoder(self.encoder(normalised)))
-        return logits
+        logits: Tensor = self.last_layer(self.sharpen(self.decoder(self.encoder(normalised))))
+        return functional.pixel_shuffle(logits, self.upscale) if self.upscale > 1 else logits
 
 
 class _Pyramid(nn.Module):
@@ -42,8 +51,8 @@ class _Pyramid(nn.Module):
     def __init__(self, channels: Sequence[int], width: int) -> None:
         super().__init__()
         self.lateral = nn.ModuleList(_unit(count, width, 1) for count in channels)
-        # A 3 by 3 filter on the finest map would cost as much as the rest of the decoder.
-        kernels = [1] + [3] * (len(channels) - 2)
+        # A 3 by 3 filter on the finest map would cost as much as the rest of a deep decoder.
+        kernels = [1] + [3] * (len(channels) - 2) if len(channels) > 2 else [3]
         self.blend = nn.ModuleList(_unit(width, width, kernel) for kernel in kernels)
 
     def forward(self, features: list[Tensor]) -> Tensor:
@@ -107,7 +116,12 @@ def _unit(inputs: int, outputs: int, kernel: int) -> nn.Module:
     )
 
 
-def build_network(name: NetworkName, channels: int, imagenet_file: str | None = None) -> Network:
+def build_network(
+    name: NetworkName,
+    channels: int,
+    stride: int = _FEATURE_STRIDE,
+    imagenet_file: str | None = None,
+) -> Network:
     """Build a network with random weights, or with its encoder's read from a safetensors file."""
     options: dict[str, Any] = {"features_only": True}
     if imagenet_file:
@@ -119,14 +133,14 @@ def build_network(name: NetworkName, channels: int, imagenet_file: str | None = 
         width = 256
         decoder = _DeepLab(_channels(encoder), width)
     else:
-        stages, width = ((1, 2, 3), 48) if name == "small" else ((0, 1, 2, 3), 128)
+        stages, width = _PYRAMIDS[name]
         encoder = timm.create_model(encoder_name, out_indices=stages, **options)
-        if name == "small":
+        if name in _BLOCKS:
             # timm keeps, and runs, the blocks after the last feature map that it is asked for.
-            encoder.blocks = cast(nn.Sequential, encoder.blocks)[:5]
+            encoder.blocks = cast(nn.Sequential, encoder.blocks)[: _BLOCKS[name]]
             _use_halving_depthwise(encoder)
         decoder = _Pyramid(_channels(encoder), width)
-    network = Network(encoder, decoder, width, channels)
+    network = Network(encoder, decoder, width, channels, stride)
     return cast(Network, cast(Any, network).to(memory_format=torch.channels_last))
 
 

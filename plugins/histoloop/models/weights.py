@@ -61,7 +61,7 @@ def pretrained_network(card: ModelCard, folder: Path | None) -> Network:
     if path.suffix != ".safetensors":
         raise InputError(f"{path} is not a .safetensors file.")
     try:
-        network = build_network(card.network, card.channel_count, str(path))
+        network = build_network(card.network, card.channel_count, card.stride, str(path))
         stored = {
             tensor.flatten()[0].item() for tensor in safetensors.torch.load_file(path).values()
         }
@@ -74,7 +74,7 @@ def pretrained_network(card: ModelCard, folder: Path | None) -> Network:
 
 
 def restore_network(model: Model) -> Network:
-    network = build_network(model.card.network, model.card.channel_count)
+    network = build_network(model.card.network, model.card.channel_count, model.card.stride)
     try:
         network.load_state_dict(safetensors.torch.load(model.weights))
     except (SafetensorError, RuntimeError) as error:
@@ -84,22 +84,30 @@ def restore_network(model: Model) -> Network:
 
 def continued_network(card: ModelCard, parent: Model, *, reset_last_layer: bool) -> Network:
     """The parent's network with a last layer for the new classes; known classes keep their part."""
-    network = restore_network(parent)
-    old = network.last_layer
-    network.last_layer = new = torch.nn.Conv2d(old.in_channels, card.channel_count, 1)
+    earlier, network = (
+        restore_network(parent),
+        build_network(card.network, card.channel_count, card.stride),
+    )
+    network.encoder, network.decoder = earlier.encoder, earlier.decoder
+    if card.stride != parent.card.stride:
+        return network
+    network.sharpen = earlier.sharpen
     known = {} if reset_last_layer else _class_channels(parent.card)
+    layers = zip(network.last_layer.parameters(), earlier.last_layer.parameters(), strict=True)
     with torch.no_grad():
-        for name, channels in _class_channels(card).items():
-            for channel, old_channel in zip(channels, known.get(name, ()), strict=False):
-                for target, source in zip(new.parameters(), old.parameters(), strict=True):
-                    target[channel] = source[old_channel]
+        for own, old in layers:
+            targets, sources = own.split(network.upscale**2), old.split(network.upscale**2)
+            for name, channels in _class_channels(card).items():
+                for channel, old_channel in zip(channels, known.get(name, ()), strict=False):
+                    targets[channel].copy_(sources[old_channel])
     return network
 
 
-def _class_channels(card: ModelCard) -> dict[str, tuple[int, int]]:
-    """For each class, the channel of its head's background and its own."""
+def _class_channels(card: ModelCard) -> dict[str, list[int]]:
+    """For each class, the channel of its head's background, its own, and any for depth."""
+    depths = {head: [channel] for head, channel in card.depth_channels.items()}
     return {
-        name_key(card.classes[index].name): (channels.start, channels.start + place)
-        for head, channels in card.head_channels()
+        name_key(card.classes[index].name): [own.start, own.start + place, *depths.get(head, [])]
+        for head, own in card.head_channels()
         for place, index in enumerate(head.classes, 1)
     }

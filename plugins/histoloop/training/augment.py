@@ -12,6 +12,8 @@ _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
 _TO_STAINS = np.linalg.inv(_STAINS)
 _DENSITY = -np.log((np.arange(256) + 1) / 256).astype(np.float32)
 _BLUR_SHARE = 0.25
+# Beyond this strength, contrast and saturation vary too.
+_MILD = 0.15
 
 
 def random_pose(generator: Generator, scale_jitter: float) -> Coordinates:
@@ -34,4 +36,12 @@ def restain(pixels: Pixels, generator: Generator, strength: float) -> Pixels:
     light = cv2.exp(-density)
     if generator.random() < _BLUR_SHARE:
         light = cv2.GaussianBlur(light, (3, 3), generator.uniform(0.3, 0.8))
-    return np.asarray(cv2.convertScaleAbs(light, alpha=256, beta=-1), np.uint8)
+    stained = np.asarray(cv2.convertScaleAbs(light, alpha=256, beta=-1), np.uint8)
+    return _retoned(stained, generator, strength - _MILD) if strength > _MILD else stained
+
+
+def _retoned(pixels: Pixels, generator: Generator, strength: float) -> Pixels:
+    saturation, contrast = np.exp(strength * generator.uniform((-5, -2.7), (2.3, 2.7)))
+    mixing = contrast * (saturation * np.eye(3) + (1 - saturation) / 3)
+    shift = (1 - contrast) * pixels.mean() + strength * generator.uniform(-66, 66, 3)
+    return np.asarray(cv2.transform(pixels, np.column_stack([mixing, shift])), np.uint8)

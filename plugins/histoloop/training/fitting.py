@@ -86,7 +86,7 @@ def first_network(
         return continued_network(card, parent, reset_last_layer=recipe.init_last_layer)
     if card.training.start == "imagenet":
         return pretrained_network(card, weights)
-    return build_network(card.network, card.channel_count)
+    return build_network(card.network, card.channel_count, card.stride)
 
 
 def fit(
@@ -118,7 +118,7 @@ def fit(
         # A run of a few steps should not spend longer on its checks than on learning.
         count = max(1, min(_CHECK_PATCHES // size, (budget.steps or _CHECK_PATCHES) // 8))
         checks = [held.batch(number, size, augment=False) for number in range(count)]
-    gaps = Gaps(training, card, recipe.patch_size)
+    gaps = Gaps(training, card, recipe.patch_px(card))
     keeper = _Keeper(Learner(network, card, recipe, gaps, device), card, output, on_save, checks)
     readers = min(threads, _MOST_READERS) if device == "cuda" else 1 + threads // 8
     batches = prefetch(partial(patches.batch, size=size), itertools.count(), threads=readers)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from histoloop.core.errors import InputError
 from histoloop.models.card import ModelCard
+from histoloop.models.designs import DESIGNS
 from histoloop.models.networks import Network
 from histoloop.training.gaps import Gaps
 from histoloop.training.loss import Targets, look_alike_tallies, loss_terms, soft_dice
@@ -14,7 +15,7 @@ from histoloop.training.patches import Batch
 from histoloop.training.recipe import Recipe
 from histoloop.training.replay import Replay
 
-_PEAK_RATES = {"small": 2e-3, "large": 3e-4, "deeplab": 5e-4}
+_LIGHT = ("small", "cells")
 
 
 class Learner:
@@ -29,10 +30,10 @@ class Learner:
         self._device = device
         self._half = _has_bfloat16(device)
         from_scratch = card.training is not None and card.training.start == "random"
-        if card.network == "small" and not recipe.train_all_layers and not from_scratch:
+        if card.network in _LIGHT and not recipe.train_all_layers and not from_scratch:
             _freeze_depthwise_filters(network.encoder)
         encoder = [weight for weight in network.encoder.parameters() if weight.requires_grad]
-        decoder = [*network.decoder.parameters(), *network.last_layer.parameters()]
+        decoder = [w for name, w in network.named_parameters() if not name.startswith("encoder.")]
         # A recorded step reads its rates from tensors.
         groups = [
             {"params": part, "lr": torch.zeros((), device=device)} for part in (encoder, decoder)
@@ -44,11 +45,13 @@ class Learner:
 
     def step(self, batch: Batch, progress: float) -> None:
         recipe = self._recipe
-        rate = recipe.rate_at(progress, recipe.learning_rate or _PEAK_RATES[self._card.network])
+        rate = recipe.rate_at(
+            progress, recipe.learning_rate or DESIGNS[self._card.network].peak_rate
+        )
         encoder, decoder = self._optimiser.param_groups
         encoder["lr"].fill_(rate)
         decoder["lr"].fill_(rate * recipe.last_layer_gradient_multiplier)
-        arrays = (*batch[:4], self.gaps.penalties()[batch.slide])
+        arrays = (*batch[:5], self.gaps.penalties()[batch.slide])
         result = self._descend(*map(torch.from_numpy, arrays)).cpu()
         if not result[0].isfinite():
             raise InputError(f"Training diverged at step {self.steps}. Lower --learning-rate.")
@@ -63,17 +66,23 @@ class Learner:
         usual = torch.from_numpy(self.gaps.penalties().mean(0, keepdims=True)).to(self._device)
         sums = []
         for batch in batches:
-            pixels, *targets = (torch.from_numpy(part).to(self._device) for part in batch[:4])
+            pixels, *targets = (torch.from_numpy(part).to(self._device) for part in batch[:5])
             sums.append(loss_terms(self._card, self._logits(pixels), Targets(*targets), usual)[1])
         return float(soft_dice(torch.stack(sums).sum(0)))
 
     def _descend_once(
-        self, pixels: Tensor, cover: Tensor, known: Tensor, assumed: Tensor, penalties: Tensor
+        self,
+        pixels: Tensor,
+        cover: Tensor,
+        known: Tensor,
+        assumed: Tensor,
+        depth: Tensor,
+        penalties: Tensor,
     ) -> Tensor:
         """Returns the loss and then the tallies of look-alikes, to be fetched in one go."""
         self.network.train()
         self.network.encoder.train(self._recipe.batch_norm)
-        logits, targets = self._logits(pixels), Targets(cover, known, assumed)
+        logits, targets = self._logits(pixels), Targets(cover, known, assumed, depth)
         entropy, sums = loss_terms(self._card, logits, targets, penalties)
         loss = entropy + 1 - soft_dice(sums)
         self._optimiser.zero_grad()

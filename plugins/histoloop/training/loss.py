@@ -12,6 +12,7 @@ from histoloop.models.card import ModelCard
 _IMPOSSIBLE = -1e4
 # Whoever drew an outline has seen this many samples around it, so its edge is always taught.
 _SEEN_SAMPLES = 4
+_DEPTH_WEIGHT = 4
 _SUSPECT, _CONFIDENT = 0.4, 0.7
 
 
@@ -21,6 +22,7 @@ class Targets(NamedTuple):
     cover: Tensor
     known: Tensor
     assumed: Tensor
+    depth: Tensor
 
 
 def loss_terms(
@@ -33,6 +35,7 @@ def loss_terms(
     """
     entropy = logits.new_zeros(())
     sums = []
+    depths = iter(zip(card.depth_channels.values(), targets.depth.unbind(1), strict=True))
     for number, (logs, head) in enumerate(_by_head(card, logits, targets)):
         is_known, weight = head.known > 0, head.known.amax(1)
         target = head.cover * is_known
@@ -45,6 +48,14 @@ def loss_terms(
         blank = torch.cat([logs[:, :1], unknown], 1).logsumexp(1)
         likelihood = (logs[:, 1:] * target).sum(1) + blank * (1 - target.sum(1))
         entropy = entropy - (likelihood * weight).sum() / weight.sum().clamp(min=1)
+        if card.heads[number].touching:
+            channel, depth = next(depths)
+            # Blank tissue has no depth only where every class of the head is known.
+            sure = weight * (is_known.all(1) | (depth > 0))
+            errors = functional.binary_cross_entropy_with_logits(
+                logits[:, channel], depth, sure, reduction="sum"
+            )
+            entropy = entropy + _DEPTH_WEIGHT * errors / sure.sum().clamp(min=1)
 
         found = logs[:, 1:].exp() * is_known
         if found.shape[1] > 1:
@@ -74,8 +85,9 @@ def look_alike_tallies(card: ModelCard, logits: Tensor, targets: Targets) -> Ten
 def _by_head(card: ModelCard, logits: Tensor, targets: Targets) -> Iterator[tuple[Tensor, Targets]]:
     for head, channels in card.head_channels():
         # Indexing with a list would copy it to the GPU, which a recorded step cannot do.
-        own = (torch.stack([part[:, index] for index in head.classes], 1) for part in targets)
-        yield logits[:, channels].log_softmax(1), Targets(*own)
+        own = (torch.stack([part[:, index] for index in head.classes], 1) for part in targets[:3])
+        cover, known, assumed = own
+        yield logits[:, channels].log_softmax(1), Targets(cover, known, assumed, targets.depth)
 
 
 def _chance(logs: Tensor) -> Tensor:

@@ -31,12 +31,12 @@ class Place(NamedTuple):
 
 class Places:
     def __init__(
-        self, examples: Sequence[Example], slides: SlideCache, recipe: Recipe, mpp: float
+        self, examples: Sequence[Example], slides: SlideCache, recipe: Recipe, patch_um: float
     ) -> None:
         self._examples = examples
         self._slides = slides
         self._recipe = recipe
-        self._patch_um = recipe.patch_size * mpp
+        self._patch_um = patch_um
         self._centres = cache(self._find_centres)
         by_class: dict[str, list[tuple[Example, Geometry]]] = {}
         for example in examples:

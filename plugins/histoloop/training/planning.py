@@ -15,8 +15,14 @@ from histoloop.core.layers import name_key
 from histoloop.models.card import MAX_CLASSES, Head, ModelCard, ModelClass, NetworkName, Training
 from histoloop.models.designs import DESIGNS
 from histoloop.training.example import Example
+from histoloop.training.kinds import is_thing, outlines_touch, widths_um
+from histoloop.training.recipe import Recipe
 
 _OBJECT_PX = 96
+# Objects that are kept apart get twice the samples each way, and so can do with fewer pixels.
+_TOUCHING_OBJECT_PX, _COARSEST_TOUCHING_MPP = 32, 1.0
+# Cells that were outlined one by one, here and there, will touch elsewhere.
+_CELL_UM, _CELL_PX = 15, 64
 # Large regions are told apart by their texture, which is lost at a coarser scale.
 _COARSEST_MPP = 4.0
 _NESTED_SHARE = 0.2
@@ -28,32 +34,61 @@ def plan_model(
     examples: Sequence[Example],
     classes: Sequence[str],
     network: NetworkName | None,
-    mpp: float | None,
+    recipe: Recipe,
     parent: ModelCard | None,
     record: Training,
 ) -> ModelCard:
     """The card of the model to be trained. A parent that knows all the classes keeps its scale."""
     if len(classes) > MAX_CLASSES:
         raise InputError(f"A model can have {MAX_CLASSES} classes at most. Choose with --layers.")
+    apart = list(classes) if recipe.touching == "yes" else []
+    if recipe.touching == "auto":
+        apart = kept_apart(examples, classes, parent)
+    mpp = recipe.working_mpp
     if parent and set(map(name_key, classes)) <= set(map(name_key, parent.class_names)):
         mpp = mpp or parent.mpp
-    mpp = mpp or choose_mpp(examples, classes)
-    network = parent.network if parent else network or "small"
+    mpp = mpp or choose_mpp(examples, classes, apart)
+    widest_px = max(np.median(widths_um(examples, name)) for name in classes) / mpp
+    usual: NetworkName = "cells" if apart and widest_px < _CELL_PX else "small"
+    network = parent.network if parent else network or usual
     return ModelCard(
         network=network,
         classes=describe_classes(examples, classes, parent),
-        heads=arrange_heads(examples, classes, mpp),
+        heads=arrange_heads(examples, classes, mpp, apart),
         mpp=mpp,
+        stride=2 if apart else 4,
         halo_px=DESIGNS[network].halo_px,
         training=record,
     )
 
 
-def choose_mpp(examples: Sequence[Example], classes: Sequence[str]) -> float:
-    """The scale at which the smallest class is about 96 pixels across, or that of the scans."""
-    across = min(np.median(_sizes_um(examples, name)[1]) for name in classes)
+def kept_apart(
+    examples: Sequence[Example], classes: Sequence[str], parent: ModelCard | None
+) -> list[str]:
+    """The classes that come out object by object: if any of them touch, all that are things."""
+    heads = parent.depth_channels if parent else ()
+    before = {name_key(parent.classes[i].name) for head in heads for i in head.classes if parent}
+    things = [name for name in classes if name_key(name) in before or is_thing(examples, name)]
+    is_needed = any(
+        name_key(name) in before
+        or np.median(widths_um(examples, name)) < _CELL_UM
+        or outlines_touch(examples, name)
+        for name in things
+    )
+    return things if is_needed else []
+
+
+def choose_mpp(
+    examples: Sequence[Example], classes: Sequence[str], apart: Sequence[str] = ()
+) -> float:
+    """The scale that the smallest class needs, or that of the scans."""
+    needs = [_COARSEST_MPP]
+    for name in classes:
+        across = float(np.median(widths_um(examples, name)))
+        enough = min(across / _TOUCHING_OBJECT_PX, _COARSEST_TOUCHING_MPP) if name in apart else 0
+        needs.append(max(across / _OBJECT_PX, enough))
     scanned = float(np.quantile([e.pixel_size.mean for e in examples], 0.5, method="higher"))
-    wanted = min(across / _OBJECT_PX, _COARSEST_MPP)
+    wanted = min(needs)
     # A power of two times the scan's own scale needs no resampling.
     native = scanned * 2.0 ** max(0, round(math.log2(wanted / scanned)))
     return (
@@ -73,7 +108,7 @@ def describe_classes(
     described = []
     for name, colour in zip(classes, colours, strict=True):
         # A find far smaller than nearly everything that was drawn is a speck.
-        smallest = float(np.percentile(_sizes_um(examples, name)[0], 10)) * 0.4
+        smallest = float(np.percentile(_areas_um2(examples, name), 10)) * 0.4
         described.append(
             ModelClass(name=name, colour=colour, min_area_um2=float(f"{smallest:.3g}"))
         )
@@ -81,13 +116,17 @@ def describe_classes(
 
 
 def arrange_heads(
-    examples: Sequence[Example], classes: Sequence[str], mpp: float
+    examples: Sequence[Example], classes: Sequence[str], mpp: float, apart: Sequence[str] = ()
 ) -> tuple[Head, ...]:
-    """Classes that exclude each other share a head; one that nests or overlaps gets another."""
+    """Classes that exclude each other share a head; one that nests or overlaps gets another.
+
+    The classes that are kept `apart` share none with the others.
+    """
     overlapping = {
         pair
         for pair in combinations(range(len(classes)), 2)
-        if _overlap(examples, classes[pair[0]], classes[pair[1]]) > _NESTED_SHARE
+        if (classes[pair[0]] in apart) != (classes[pair[1]] in apart)
+        or _overlap(examples, classes[pair[0]], classes[pair[1]]) > _NESTED_SHARE
     }
     groups: list[list[int]] = []
     for index in range(len(classes)):
@@ -98,7 +137,9 @@ def arrange_heads(
         else:
             groups.append([index])
     return tuple(
-        Head(
+        Head(classes=tuple(group), whole_objects=True, touching=True)
+        if classes[group[0]] in apart
+        else Head(
             classes=tuple(group),
             whole_objects=_are_separate_objects(examples, [classes[i] for i in group], mpp),
         )
@@ -106,14 +147,8 @@ def arrange_heads(
     )
 
 
-def _sizes_um(examples: Sequence[Example], name: str) -> tuple[list[float], list[float]]:
-    """Each outline's area, and its width (the diameter of a disc, twice the breadth of a band)."""
-    areas, widths = [], []
-    for example in examples:
-        for polygon in example.objects.get(name, ()):
-            areas.append(polygon.area * example.pixel_size.area)
-            widths.append(4 * polygon.area / polygon.length * example.pixel_size.mean)
-    return areas, widths
+def _areas_um2(examples: Sequence[Example], name: str) -> list[float]:
+    return [area.area * e.pixel_size.area for e in examples for area in e.objects.get(name, ())]
 
 
 def _array(polygons: Iterable[Geometry]) -> Geometries:
