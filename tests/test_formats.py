@@ -213,3 +213,18 @@ def test_real_self_crossing_nuclei_count_once_each():
     shapes = [shape for path in files for layer in read_layers(path) for shape in layer.shapes]
 
     assert sum(len(objects_of(shape.geometry)) for shape in shapes) == 6697
+
+
+def test_a_class_typed_into_an_attribute_outranks_imagescopes_own_layer_name(tmp_path):
+    attribute = '<Attributes><Attribute Name="{}" Value=""/></Attributes>'
+    layer = f'<Annotation Name="{{}}">{attribute}</Annotation>'
+    names = [("Layer 2", "Lymphocyte"), ("Tumour", "Note"), ("Layer 3", "Description")]
+    (tmp_path / "a.xml").write_text(
+        f"<Annotations>{''.join(layer.format(*own) for own in names)}</Annotations>"
+    )
+
+    assert [own.name for own in read_layers(tmp_path / "a.xml")] == [
+        "Lymphocyte",
+        "Tumour",
+        "Layer 3",
+    ]

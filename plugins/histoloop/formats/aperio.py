@@ -1,5 +1,6 @@
 """Aperio ImageScope XML, including Histo-Cloud's dialect without layer names."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -36,6 +37,7 @@ _KINDS = {str(number): kind for kind, number in _TYPES.items()}
 _ABLE = Abilities(("rectangle", "ellipse", "arrow"), holes="negative", properties=True)
 _DRAWN_LAYER, _COUNTER_LAYER = 4, 9
 _DESCRIPTION = "Description"
+_AUTOMATIC_NAME = re.compile(r"Layer \d+")
 _LONGEST_VALUE = 100_000
 _FIRST_HEADER_ID = 10_000
 
@@ -85,7 +87,8 @@ def _layer(
     names += annotation.xpath(
         "Attributes/Attribute[not(@Value != '') and @Name != $other]/@Name", other=_DESCRIPTION
     )
-    name = next((name.strip() for name in names if name.strip()), "")
+    given = filter(None, map(str.strip, names))
+    name = min(given, key=lambda name: bool(_AUTOMATIC_NAME.fullmatch(name)), default="")
     return replace(
         regions.layer(annotation, name, notes),
         description=description,

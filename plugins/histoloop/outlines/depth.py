@@ -18,9 +18,9 @@ from histoloop.outlines.rasterise import ranges, row_runs
 FULL_DEPTH_PX = 12
 """In working pixels. A neck under `CORE` of twice this splits an object in two."""
 
-CORE = 0.42
+CORE = 0.46
 # A core grows by one sample for each of these, into what is at least that deep.
-_LEVELS = (0.34, 0.26, 0.18, 0.1, 0.05, 0, 0, 0)
+_LEVELS = (0.37, 0.28, 0.19, 0.1, 0.05, 0, 0, 0)
 _AROUND = np.ones((3, 3), np.uint8)
 _NO_LABEL = np.iinfo(np.int32).max
 

@@ -101,4 +101,6 @@ def _unseen(head: Targets) -> Tensor:
 
 
 def _grown(mask: Tensor, reach: int) -> Tensor:
-    return functional.max_pool2d(mask.float(), 2 * reach + 1, 1, reach)
+    # With the patches as channels, a processor pools them all at once.
+    planes = mask.float().transpose(0, 1).contiguous(memory_format=torch.channels_last)
+    return functional.max_pool2d(planes, 2 * reach + 1, 1, reach).transpose(0, 1)
