@@ -1,3 +1,8 @@
+import os
+
+# Two workers share the cores, and torch's threads would spin while they wait. It reads this once.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import pytest
 from hypothesis import settings
 
@@ -6,6 +11,16 @@ from support import run, write_colour_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker starts the servers and one trains the demo, so that neither is done twice."""
+    for item in items:
+        if "archive" in item.fixturenames or hasattr(item.module, "serving"):
+            item.add_marker(pytest.mark.xdist_group("server"))
+        elif "demo" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("demo"))
 
 
 @pytest.fixture(scope="session")
