@@ -20,7 +20,9 @@ import tifffile
 import histoloop
 from big_slide import BLOCK_PX, write_slide
 from histoloop.core.grid import Window
+from histoloop.core.layers import Layer, Shape
 from histoloop.formats.annotations import read_layers
+from histoloop.formats.dsa import dump_layers
 from histoloop.slides.opening import open_slide
 from timing import timed
 
@@ -64,14 +66,23 @@ def split(data: Path, work: Path, name: str, keep) -> Path:
     return work / name
 
 
+def typed_cells(data: Path, work: Path) -> Path:
+    """Each image has its own kinds of cell, so the bottom third of each is kept for scoring."""
+    for slide in sorted((data / "typed_cells_svs").glob("*.svs")):
+        width, height = open_slide(slide).extent()[2:]
+        for side, (top, bottom) in {"train": (0, 2 / 3), "test": (2 / 3, 1)}.items():
+            (folder := work / "cells" / side).mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(slide, folder / slide.name)
+            part = Layer("reviewed", (Shape(shapely.box(0, top * height, width, bottom * height)),))
+            layers = [*read_layers(slide.with_suffix(".xml")), part]
+            (folder / f"{slide.stem}.json").write_bytes(dump_layers(layers))
+    return work / "cells"
+
+
 def other_sets(data: Path, work: Path, options: list[str]) -> None:
-    for path in sorted((data / "typed_cells_svs").glob("*_?.[sx]*")):
-        folder = work / "cells" / ("test" if path.stem.endswith("_3") else "train")
-        folder.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, folder / path.name)
     sets = {
-        work / "cells": {},
-        split(data, work, "kidney_structures", lambda row: "tubule" in row["structure"]): {
+        typed_cells(data, work): {},
+        split(data, work, "kidney_structures", lambda row: row["structure"] == "proximal_tubule"): {
             "mpp": 1
         },
         split(data, work, "lung_regions", lambda row: True): {"mpp": 0.5},

@@ -123,7 +123,7 @@ def test_the_outlines_decide_whether_objects_are_kept_apart():
         card = planned(**settings)
         return card.network, card.stride, card.mpp, [head.touching for head in card.heads]
 
-    assert choice(mpp=0.5, a=tubules) == ("cells", 2, 1, [True])
+    assert choice(mpp=0.5, a=tubules) == ("small", 2, 1, [True])
     assert choice(mpp=0.5, a=tubules, b=spaced) == ("small", 2, 1, [True])
     assert choice(mpp=0.25, a=sparse_cells) == ("cells", 2, 0.25, [True])
     assert choice(mpp=0.5, a=tubules, b=[disc(2000, 2000, 900)])[3] == [True, False]

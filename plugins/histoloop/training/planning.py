@@ -22,7 +22,9 @@ _OBJECT_PX = 96
 # Objects that are kept apart get twice the samples each way, and so can do with fewer pixels.
 _TOUCHING_OBJECT_PX, _COARSEST_TOUCHING_MPP = 32, 1.0
 # Cells that were outlined one by one, here and there, will touch elsewhere.
-_CELL_UM, _CELL_PX = 15, 64
+_CELL_UM = 15
+# A shallow network finds nuclei better, but sees too little around it for anything wider.
+_WIDEST_CELL_UM = 30
 # Large regions are told apart by their texture, which is lost at a coarser scale.
 _COARSEST_MPP = 4.0
 _NESTED_SHARE = 0.2
@@ -48,8 +50,8 @@ def plan_model(
     if parent and set(map(name_key, classes)) <= set(map(name_key, parent.class_names)):
         mpp = mpp or parent.mpp
     mpp = mpp or choose_mpp(examples, classes, apart)
-    widest_px = max(np.median(widths_um(examples, name)) for name in classes) / mpp
-    usual: NetworkName = "cells" if apart and widest_px < _CELL_PX else "small"
+    widest = max(np.median(widths_um(examples, name)) for name in classes)
+    usual: NetworkName = "cells" if apart and widest < _WIDEST_CELL_UM else "small"
     network = parent.network if parent else network or usual
     return ModelCard(
         network=network,
