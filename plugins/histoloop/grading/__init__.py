@@ -1,0 +1,1 @@
+"""Kidney biopsies: measurements from outlines, and the Banff scores that follow from them."""
