@@ -1,5 +1,7 @@
 """Which annotations are trusted."""
 
+from pathlib import Path
+
 import pytest
 import shapely
 
@@ -11,7 +13,15 @@ from histoloop.jobs.options import Scale, facts
 from histoloop.jobs.outlined import gather
 from histoloop.store.local_listing import local_cases
 from histoloop.store.provenance import are_untouched
-from support import add_layers, aperio, disc, edit_json, write_layers, write_slide
+from support import (
+    add_layers,
+    aperio,
+    disc,
+    edit_json,
+    write_colour_model,
+    write_layers,
+    write_slide,
+)
 
 ONE, TWO = disc(200, 200, 50), disc(600, 400, 80)
 
@@ -200,3 +210,16 @@ def test_outlines_in_a_layer_that_nobody_named_are_one_class(slide):
     edit_json(path, lambda documents: [e.pop("group") for d in documents for e in d["elements"]])
 
     assert counts(slide) == {"structure": 2}
+
+
+def test_runs_of_other_classes_stay_side_by_side_and_each_replaces_its_own(tmp_path, colour_model):
+    slide = write_slide(tmp_path / "a.tif", red=[disc(200, 200, 50)])
+    other = write_colour_model(tmp_path / "other.model", names=("scar", "fat"))
+    (case,) = local_cases(slide, tmp_path / "found")
+
+    for model, least in ((colour_model, 1), (other, 1), (other, 2), (colour_model, 2)):
+        assert segment([case], model=model, min_area_um2=least)[0].status == "segmented"
+
+    assert segment([case], model=other, min_area_um2=2)[0].status == "already done"
+    names = {Path(p).name: own[0].name for p, own in case.annotation_sets().items()}
+    assert list(names.items()) == [("a.run-2.json", "scar"), ("a.json", "red")]

@@ -1,6 +1,7 @@
 """Each object on a slide once, whoever outlined it, and where each class was looked for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, takewhile
 from typing import Literal, NamedTuple, TypeAlias
@@ -51,6 +52,7 @@ class Census:
     """An empty class is known to be absent; a missing one is unknown."""
     repeated: int
     """The shapes that were passed over, because another layer has the same object."""
+    ignored: Geometry
 
     def layers(self) -> list[Layer]:
         """Each shape has an id of its own: the store's, or else its class and its place in it."""
@@ -81,16 +83,21 @@ class _Source:
 
 
 def take_census(
-    sets: Mapping[str, Sequence[Layer]], *, classes: Sequence[str], names: Sequence[str]
+    sets: Mapping[str, Sequence[Layer]],
+    *,
+    classes: Sequence[str],
+    names: Sequence[str],
+    family: Callable[[str], str] = lambda name: "",
 ) -> Census:
     """People's outlines come first. A model's count where no run that people prefer has looked.
 
-    Without `classes`, every layer or group is one.
+    Without `classes`, every layer or group is one. Outlines of two classes can be the same object
+    only if their names have the same `family`: a scar may well fill most of a cortex.
     """
     sources, ignored, removed = _read(sets, classes, names)
     by_key: dict[str, ClassObjects] = {}
-    # The objects so far, by the run that found them. People's are under no run.
-    taken: dict[str, list[Geometry]] = {"": []}
+    # Each family's objects so far, by the run that found them. People's are under no run.
+    families: dict[str, dict[str, list[Geometry]]] = defaultdict(lambda: {"": []})
     repeated = 0
     for source in sources:
         own = by_key.setdefault(name_key(source.name), ClassObjects(source.name))
@@ -98,11 +105,12 @@ def take_census(
         fresh = _without(drawn, matches(_geometries(drawn), _geometries(own.found)))
         own.found += fresh
         own.searched = as_area(own.searched | (source.searched - ignored))
-        taken[""] += _geometries(fresh)
+        families[family(source.name)][""] += _geometries(fresh)
         repeated += len(drawn) - len(fresh)
     people = {key: _geometries(own.found) for key, own in by_key.items()}
     for source in (source for source in sources if source.is_output):
         key, finds = name_key(source.name), _finds_that_count(source, sources)
+        taken = families[family(source.name)]
         # Whatever class another run or a person gave it, it is one object.
         others = [area for place, own in taken.items() if place != source.place for area in own]
         areas = _geometries(finds)
@@ -114,7 +122,7 @@ def take_census(
     chosen = [
         replace(by_key[key], name=name) for name in classes if (key := name_key(name)) in by_key
     ]
-    return Census(chosen if classes else list(by_key.values()), repeated)
+    return Census(chosen if classes else list(by_key.values()), repeated, ignored)
 
 
 def _read(

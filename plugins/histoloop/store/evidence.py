@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from shapely import Geometry
 
-from histoloop.core.geometry import as_area, merged, overlaps, shared_areas
+from histoloop.core.geometry import as_area, merged, overlaps
 from histoloop.core.layers import Shape
 from histoloop.core.truth import Fate, Lesson
 from histoloop.store.provenance import STAMP
@@ -124,6 +124,10 @@ def matches(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
     if not areas or not others:
         return set()
     ours, theirs = np.array(areas, dtype=object), np.array(others, dtype=object)
-    own, other, shared = shared_areas(ours, theirs)
-    union = shapely.area(ours[own]) + shapely.area(theirs[other]) - shared
-    return set(own[shared > _SAME_OBJECT_IOU * union].tolist())
+    own, other = shapely.STRtree(theirs).query(ours)
+    sizes = np.array([shapely.area(ours)[own], shapely.area(theirs)[other]])
+    # Their sizes settle most pairs: overlaying every cell with a whole cortex would take hours.
+    alike = sizes.min(axis=0) > _SAME_OBJECT_IOU * sizes.max(axis=0)
+    shared = shapely.area(shapely.intersection(ours[own[alike]], theirs[other[alike]]))
+    union = sizes.sum(axis=0)[alike] - shared
+    return set(own[alike][shared > _SAME_OBJECT_IOU * union].tolist())

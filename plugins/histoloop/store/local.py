@@ -1,17 +1,16 @@
 """A slide in a local folder, with annotation files of the same stem beside it."""
 
 import hashlib
-import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.files import check_writable, read_bytes, write_whole
 from histoloop.core.grid import Scan
-from histoloop.core.layers import IGNORE, MARKS, Layer, name_key
+from histoloop.core.layers import DOUBTS, IGNORE, MARKS, Layer, name_key
 from histoloop.formats.annotations import LIMIT_MIB, read_layers
 from histoloop.formats.context import Context
 from histoloop.formats.dsa import documents_in, dump_layers
@@ -51,9 +50,10 @@ class LocalCase:
         """Nothing was copied."""
 
     def annotation_sets(self) -> dict[str, list[Layer]]:
-        if self.annotation_files or self.masks:
+        files = self._current_files()
+        if files or self.masks:
             self._check_alone()
-        sets = {str(path): self._read(path) for path in self.annotation_files}
+        sets = {str(path): self._read(path) for path in files}
         drawn = [
             layer for own in sets.values() if not any(map(is_model_output, own)) for layer in own
         ]
@@ -61,6 +61,13 @@ class LocalCase:
         if all(name_key(layer.name) in (*MARKS, IGNORE) for layer in drawn):
             sets |= {str(path): self._read(path) for path in self.masks}
         return sets
+
+    def _current_files(self) -> list[Path]:
+        """With the runs that were stored since the folder was listed, or that lie in `results`."""
+        listed = {path.resolve() for path in self.annotation_files}
+        *runs, _ = self._result_files()
+        new = [path for path in reversed(runs) if path.resolve() not in listed]
+        return [*new, *self.annotation_files]
 
     def _read(self, path: Path) -> list[Layer]:
         layers = read_layers(path, context := Context(self.scan))
@@ -76,32 +83,37 @@ class LocalCase:
 
     def finished(self, job: str) -> str | None:
         self._check_alone()
-        stamps = self._result_files()
-        check_writable(list(stamps)[-1])
-        return next((str(path) for path, stamp in stamps.items() if stamp.get("job") == job), None)
+        *runs, free = self._result_files()
+        check_writable(free)
+        return next((str(path) for path in runs if _inspect(path).stamp.get("job") == job), None)
 
     def save_results(self, layers: Sequence[Layer]) -> str:
         stamp = {_SEAL: _BLANK_SEAL, **stamp_in(layers[0].attributes)}
         content = _sealed(dump_layers([replace(layers[0], attributes={STAMP: stamp}), *layers[1:]]))
         # Looked up only now: someone may have started editing while the slide was being segmented.
-        *kept, path = self._result_files()
+        *runs, path = self._result_files()
+        classes, kept = {name_key(layer.name) for layer in layers} - {DOUBTS}, None
+        for earlier in runs:
+            if not (stored := _inspect(earlier)).is_intact:
+                kept = earlier
+            elif classes & stored.classes:
+                # Another model's run stays beside this one, as the stages of a chain do.
+                path = earlier
+                break
         write_whole(path, content)
         if kept:
-            log.info("%s holds a person's work, so the result is %s.", kept[-1], path.name)
+            log.info("%s holds a person's work, so the result is %s.", kept, path.name)
         return str(path)
 
     def save_features(self, objects: object, summary: object, settings: object) -> None:
         """Only the job's table holds them."""
 
-    def _result_files(self) -> dict[Path, Mapping[str, Any]]:
-        """Each run's file and stamp, up to the first that is free or that nobody has changed."""
-        stamps: dict[Path, Mapping[str, Any]] = {}
-        for number in itertools.count(1):
-            path = self.results / f"{self.slide.stem}{f'.run-{number}' * (number > 1)}.json"
-            stamps[path], is_intact = _inspect(path) if path.is_file() else ({}, True)
-            if is_intact:
-                break
-        return stamps
+    def _result_files(self) -> list[Path]:
+        """The files that have a run's name, and last the first such name that is free."""
+        paths = [self.results / f"{self.slide.stem}.json"]
+        while paths[-1].is_file():
+            paths.append(self.results / f"{self.slide.stem}.run-{len(paths) + 1}.json")
+        return paths
 
     def _check_alone(self) -> None:
         if self.namesakes:
@@ -111,15 +123,23 @@ class LocalCase:
             )
 
 
-def _inspect(path: Path) -> tuple[Mapping[str, Any], bool]:
-    """A file's stamp, and whether it is byte for byte as a run wrote it."""
+class _Stored(NamedTuple):
+    stamp: Mapping[str, Any]
+    classes: set[str]
+    is_intact: bool
+    """Whether it is byte for byte as a run wrote it."""
+
+
+def _inspect(path: Path) -> _Stored:
     content = read_bytes(path, limit_mib=LIMIT_MIB)
     try:
-        stamp = stamp_in(documents_in(json_text.load(path))[0].get("attributes"))
+        documents = documents_in(json_text.load(path))
+        stamp = stamp_in(documents[0].get("attributes"))
     except (ValueError, IndexError):
-        stamp = {}
+        return _Stored({}, set(), False)
     unsealed = content.replace(str(stamp.get(_SEAL)).encode(), _BLANK_SEAL.encode(), 1)
-    return stamp, _SEAL in stamp and _sealed(unsealed) == content
+    classes = {name_key(str(document.get("name"))) for document in documents}
+    return _Stored(stamp, classes, _SEAL in stamp and _sealed(unsealed) == content)
 
 
 def _sealed(content: bytes) -> bytes:
