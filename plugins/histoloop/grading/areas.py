@@ -1,0 +1,63 @@
+"""Areas and counts of very many outlines, some of which may overlap."""
+
+import numpy as np
+import shapely
+from shapely import Geometry
+
+from histoloop.core.arrays import Coordinates, Geometries, Mask
+from histoloop.core.geometry import polygons_of
+
+
+def middles(shapes: Geometries) -> Geometries:
+    return np.asarray(shapely.point_on_surface(shapes), object)
+
+
+def lie_in(area: Geometry, points: Geometries) -> Mask:
+    shapely.prepare(area)
+    return np.asarray(shapely.intersects(area, points), bool)
+
+
+def lie_in_any(areas: Geometries, points: Geometries) -> Mask:
+    inside = np.zeros(len(points), bool)
+    inside[shapely.STRtree(points).query(areas, "intersects")[1]] = True
+    return inside
+
+
+def are_repeats(shapes: Geometries, points: Geometries) -> Mask:
+    """An object's second outline, where each holds the other's middle, or a dot on its outline."""
+    outer, inner = shapely.STRtree(points).query(shapes, "intersects")
+    outer, inner = outer[outer != inner], inner[outer != inner]
+    is_mutual = shapely.intersects(shapes[inner], points[outer])
+    is_dot = (shapely.area(shapes[inner]) == 0) & (shapely.area(shapes[outer]) > 0)
+    repeats = np.zeros(len(shapes), bool)
+    repeats[inner[is_dot | (is_mutual & (outer < inner))]] = True
+    return repeats
+
+
+def filled(area: Geometry) -> Geometry:
+    return shapely.union_all([shapely.Polygon(part.exterior) for part in polygons_of(area)])
+
+
+def box_sides(shapes: Geometries) -> Coordinates:
+    """The two sides of the smallest box around each, at any angle. A point's are 0."""
+    is_area, sides = shapely.area(shapes) > 0, np.zeros((len(shapes), 2))
+    corners = shapely.get_coordinates(shapely.oriented_envelope(shapes[is_area])).reshape(-1, 5, 2)
+    sides[is_area] = np.linalg.norm(np.diff(corners[:, :3], axis=1), axis=2)
+    return sides
+
+
+def covered_area(shapes: Geometries, ground: Geometry, *, apart: Mask | None = None) -> float:
+    """The area of their union on the ground. Those marked `apart` do not overlap each other."""
+    shapely.prepare(ground)
+    is_met = shapely.intersects(ground, shapes)
+    doubtful = np.flatnonzero(is_met if apart is None else is_met & ~apart)
+    own, other = shapely.STRtree(shapes).query(shapes[doubtful], "intersects")
+    is_pair = doubtful[own] != other
+    is_alone = is_met.copy()
+    is_alone[doubtful[own[is_pair]]] = is_alone[other[is_pair]] = False
+    united = shapely.disjoint_subset_union_all(shapes[is_met & ~is_alone])
+    parts = np.append(shapes[is_alone], np.array(polygons_of(united), object))
+    is_inside = shapely.contains(ground, parts)
+    # An overlay costs as much as the cortex has points, so those on its edge share one.
+    on_edge = shapely.intersection(shapely.disjoint_subset_union_all(parts[~is_inside]), ground)
+    return float(shapely.area(parts[is_inside]).sum() + on_edge.area)

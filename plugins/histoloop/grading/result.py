@@ -1,0 +1,67 @@
+"""All that ScoreBanff says of one slide, as a document and as a row of a table."""
+
+from dataclasses import asdict, dataclass
+
+from histoloop.grading import columns
+from histoloop.grading.columns import Score
+from histoloop.grading.measuring import Measurement
+from histoloop.grading.roles import Role
+from histoloop.grading.scoring import Adequacy, Grade
+
+_FORMAT = 1
+_USE = "For research, not diagnosis."
+
+
+@dataclass(frozen=True)
+class UsedLayer:
+    name: str
+    role: Role
+    by_models: int
+    by_people: int
+    """Drawn, corrected, or brought from another program."""
+    models: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Capillary:
+    bounds: tuple[float, float, float, float]
+    """Left, top, right and bottom, in level-0 pixels."""
+    link: str | None
+
+
+@dataclass(frozen=True)
+class BanffResult:
+    slide: str
+    scores: dict[Score, Grade]
+    adequacy: Adequacy
+    measurements: dict[str, Measurement]
+    most_affected_capillary: Capillary | None
+    layers: list[UsedLayer]
+    unused_layers: list[str]
+    notes: list[str]
+
+    def document(self) -> dict[str, object]:
+        return {"format": _FORMAT, "use": _USE, **asdict(self)}
+
+    def row(self) -> dict[str, object]:
+        """Our grades' headings say `score`, so that they are not taken for a pathologist's."""
+        row: dict[str, object] = {columns.SLIDE: self.slide}
+        row |= {f"{score} score": own.grade for score, own in self.scores.items()}
+        row["adequacy"] = self.adequacy.verdict
+        row |= {column: own.value for column, own in self.measurements.items()}
+        inflamed = self.measurements[columns.INFLAMED]
+        source = "leukocytes (estimate)" if inflamed.is_estimate else "layer"
+        row["inflamed territory from"] = None if inflamed.value is None else source
+        searched = [own.searched for own in self.measurements.values() if own.searched is not None]
+        row["least searched (% of cortex)"] = min(searched, default=None)
+        for score, own in self.scores.items():
+            row[f"{score} cut-offs"] = own.cutoffs
+            row[f"{score} from"] = own.measurement
+            row[f"{score} remark"] = own.reason or own.note
+        return row
+
+    def summary(self) -> str:
+        return ", ".join(
+            f"{score} unknown" if own.grade is None else f"{score}{own.grade}"
+            for score, own in self.scores.items()
+        )
