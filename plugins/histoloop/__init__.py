@@ -8,6 +8,8 @@ from histoloop.core.version import VERSION as __version__
 if TYPE_CHECKING:
     from histoloop.core.errors import InputError as InputError
     from histoloop.core.progress import reporting_to as reporting_to
+    from histoloop.jobs.banff import banff as banff
+    from histoloop.jobs.banff_layers import KidneyLayers as KidneyLayers
     from histoloop.jobs.convert import convert as convert
     from histoloop.jobs.converting import ConversionFailed as ConversionFailed
     from histoloop.jobs.demo import demo as demo
@@ -29,8 +31,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "ConversionFailed": "jobs.converting",
     "InputError": "core.errors",
+    "KidneyLayers": "jobs.banff_layers",
     "Recipe": "training.recipe",
     "SlidesFailed": "jobs.segment",
+    "banff": "jobs.banff",
     "convert": "jobs.convert",
     "demo": "jobs.demo",
     "evaluate": "jobs.evaluate",

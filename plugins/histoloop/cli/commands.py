@@ -17,7 +17,7 @@ from histoloop.core.version import VERSION
 from histoloop.jobs.asks import ask_of
 
 JOBS = (
-    *("train", "segment", "rank", "evaluate", "features", "fetch-features"),
+    *("train", "segment", "rank", "evaluate", "features", "fetch-features", "banff"),
     *("convert", "import-annotations", "export-annotations"),
     *("demo", "serve", "register"),
 )

@@ -2,8 +2,9 @@
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
-from histoloop.core.arrays import Geometries, Indices, Mask
+from histoloop.core.arrays import Geometries, Mask
 from histoloop.grading.areas import box_sides, filled
 
 # As in the configuration that Jacq et al. published.
@@ -11,7 +12,9 @@ _INSIDE_SHARE = 0.9
 LENGTHWISE_RATIO = 5
 
 
-def holders(capillaries: Geometries, leukocytes: Geometries, points: Geometries) -> Indices:
+def holders(
+    capillaries: Geometries, leukocytes: Geometries, points: Geometries
+) -> NDArray[np.intp]:
     """For each leukocyte, the index of the one capillary that holds it, or -1."""
     lumens = capillaries.copy()
     # A model may trace a capillary around the cells in it.

@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from shapely import Geometry
 
-from histoloop.core.arrays import Geometries, Indices
-from histoloop.core.geometry import as_area, merged
+from histoloop.core.arrays import Geometries
+from histoloop.core.geometry import merged
 from histoloop.grading import columns
 from histoloop.grading.areas import box_sides, covered_area, lie_in_any
 from histoloop.grading.biopsy import Biopsy
@@ -209,11 +210,11 @@ class _Survey:
             return measurement
         ground = self._ground("leukocytes")
         points = shapely.get_coordinates(self._free_leukocytes(ground))
-        area = self.result.inflamed = as_area(infiltrate(points, self.biopsy.pixel_size) & ground)
+        area = self.result.inflamed = infiltrate(points, ground, self.biopsy.pixel_size)
         return self._on(ground, 100 * area.area / ground.area, is_estimate=True)
 
     @cached_property
-    def _capillary_loads(self) -> Indices:
+    def _capillary_loads(self) -> NDArray[np.intp]:
         """The leukocytes in each cortical capillary that is cut across."""
         capillaries, _ = self.biopsy.objects("capillaries", self._ground(*_VASCULAR))
         holder = holders(capillaries, *self.biopsy.objects("leukocytes", None))
@@ -228,7 +229,7 @@ class _Survey:
             self.result.worst_capillary = capillaries[loads.argmax()]
         return loads
 
-    def _of_loads(self, summary: Callable[[Indices], float | np.generic]) -> Measurement:
+    def _of_loads(self, summary: Callable[[NDArray[np.intp]], float | np.generic]) -> Measurement:
         if not len(loads := self._capillary_loads):
             raise _Unknown("the cortex has no capillaries")
         return self._on(self._ground(*_VASCULAR), np.asarray(summary(loads)).item())

@@ -1,6 +1,6 @@
 """From a biopsy's measurements to its grades and its adequacy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -35,12 +35,15 @@ class Adequacy:
     reason: str
 
 
-def grades(values: Mapping[str, Measurement], cutoffs: Cutoffs) -> dict[Score, Grade]:
-    return {score: _grade(score, values, cutoffs) for score in SCORES}
+def grades(values: Mapping[str, Measurement], sets: Sequence[Cutoffs]) -> dict[Score, Grade]:
+    """Each score by the first set that has a rule for it, or else by the default set."""
+    return {
+        score: _grade(score, values, next((own for own in sets if score in own.scores), BANFF))
+        for score in SCORES
+    }
 
 
-def _grade(score: Score, values: Mapping[str, Measurement], chosen: Cutoffs) -> Grade:
-    cutoffs = chosen if score in chosen.scores else BANFF
+def _grade(score: Score, values: Mapping[str, Measurement], cutoffs: Cutoffs) -> Grade:
     rule = cutoffs.scores[score]
     # The default's longer name is about ct alone.
     is_plain = cutoffs == BANFF and rule == BANFF_STRICT.scores[score]

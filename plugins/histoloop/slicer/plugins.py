@@ -8,6 +8,7 @@ PLUGINS = {
     "RankSlides": ("rank.rank", "Find what to correct next"),
     "EvaluateModel": ("evaluate.evaluate", "Evaluate a model"),
     "ExtractFeaturesFromAnnotations": ("features.features", "Measure and compare"),
+    "ScoreBanff": ("banff.banff", "Score a kidney biopsy (Banff)"),
     "ImportAnnotations": ("import_annotations.import_annotations", "Import annotations"),
     "ExportAnnotations": ("export_annotations.export_annotations", "Export annotations"),
     "IngestAperioXML": ("presets.ingest_aperio_xml", "Import ImageScope XML"),

@@ -54,3 +54,6 @@ class Case(Protocol):
         self, objects: "pd.DataFrame", summary: Mapping[str, object], settings: Mapping[str, object]
     ) -> None:
         """Replace the slide's measurements, if the store keeps any."""
+
+    def save_summary(self, name: str, values: Mapping[str, object]) -> None:
+        """Replace our own metadata of this name, if the store keeps any."""

@@ -52,6 +52,8 @@ class ClassObjects:
     found: list[Found] = field(default_factory=list)
     searched: Geometry = field(default_factory=shapely.Polygon)
     """Where a model or a person looked for the class, less what is ignored."""
+    models: set[str] = field(default_factory=set)
+    """The names of those that looked, whether or not they found any."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ class _Source:
     """Where a person says that these are all. Finds there are false."""
     outside: frozenset[str] = frozenset()
     """The keys of the classes whose objects a run did not look inside."""
+    model: str = ""
 
 
 def take_census(
@@ -128,6 +131,7 @@ def take_census(
         again = matches(areas, others) | repeats(areas, people[key])
         fresh = _without(finds, again | matches(areas, removed.get(key, ())))
         by_key[key].found += fresh
+        by_key[key].models.add(source.model)
         taken.setdefault(source.place, []).extend(_geometries(fresh))
         repeated += len(again)
     searches = sources if less_outside else [replace(s, outside=frozenset()) for s in sources]
@@ -206,6 +210,7 @@ def _sources(
                 is_output,
                 () if is_run else reviewed,
                 frozenset(map(name_key, kept_outside(layer))),
+                _model_name(layer),
             )
 
 
@@ -223,10 +228,14 @@ def _by_class(layer: Layer, classes: Sequence[str], homes: set[str]) -> dict[str
     return members
 
 
+def _model_name(layer: Layer) -> str:
+    return str(stamp_in(layer.attributes).get("model_name", "unknown"))
+
+
 def _with_origins(layer: Layer) -> list[Found]:
     stamped = [shape for shape in layer.shapes if STAMP in shape.properties]
     untouched = iter(are_untouched(stamped) if is_model_output(layer) else [False] * len(stamped))
-    model = str(stamp_in(layer.attributes).get("model_name", "unknown"))
+    model = _model_name(layer)
     return [
         Found(shape, "model" if next(untouched) else "corrected", model)
         if STAMP in shape.properties

@@ -108,6 +108,9 @@ class LocalCase:
     def save_features(self, objects: object, summary: object, settings: object) -> None:
         """Only the job's table holds them."""
 
+    def save_summary(self, name: str, values: object) -> None:
+        """Only the job's files hold it."""
+
     def _result_files(self) -> list[Path]:
         """The files that have a run's name, and last the first such name that is free."""
         paths = [self.results / f"{self.slide.stem}.json"]

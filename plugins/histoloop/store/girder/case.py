@@ -19,6 +19,7 @@ from histoloop.slides.scan import scan_in
 from histoloop.slides.slide import Slide
 from histoloop.store.girder import imports
 from histoloop.store.girder.annotations import ItemAnnotations
+from histoloop.store.girder.metadata import save_summary
 from histoloop.store.girder.palette import offer_classes
 from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.runs import SortedLayers
@@ -132,6 +133,12 @@ class GirderCase:
         else:
             stored = features.StoredFeatures(objects, summary, settings, self._read_as_of)
             features.save_features(self._item, stored)
+
+    def save_summary(self, name: str, values: Mapping[str, object]) -> None:
+        if self._folder.is_writable:
+            save_summary(self._item, name, values)
+        else:
+            log.info("You may only view %s, so its metadata stays as it is.", self.name)
 
     def stored_features(self, *, with_objects: bool) -> "StoredFeatures | None":
         from histoloop.store.girder.features import stored_features

@@ -1,7 +1,6 @@
 """Measurements on a server's slide: a file of all objects, and metadata for the viewer's plot."""
 
 import io
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +13,11 @@ from histoloop.core.errors import InputError
 from histoloop.formats.tables.frames import records
 from histoloop.formats.tables.writing import write_table
 from histoloop.store.girder.connection import Record
+from histoloop.store.girder.metadata import mark_of, safe_key
 from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.slide_files import FEATURES_FILE
 from histoloop.store.girder.transfer import read_range, upload
-from histoloop.store.provenance import STAMP, digest, stamp_in
+from histoloop.store.provenance import STAMP, stamp_in
 
 SUMMARY_KEY, _RECORD_KEY = "features", "histoloop_features"
 
@@ -25,8 +25,6 @@ _FORMAT = 1
 _MOST_LISTED, _SAMPLED = 1000, 300
 # Every listing of a folder carries its slides' metadata, and MongoDB allows an item 16 MiB in all.
 _OUR_BYTES, _ITEM_BYTES = 1 << 20, 12 << 20
-# MongoDB forbids dots and a leading dollar, and the plot separates its keys with commas.
-_NOT_IN_KEYS = re.compile(r"[.,\0]|^\$|^$")
 
 
 @dataclass(frozen=True)
@@ -48,9 +46,9 @@ def save_features(item: Resource, features: StoredFeatures) -> None:
 
     meta = connection.get(f"item/{item.id}", doing).get("meta", {})
     earlier = _record(meta).get("keys", {})
-    ours = {key for key, mark in earlier.items() if key in meta and _mark(meta[key]) == mark}
+    ours = {key for key, mark in earlier.items() if key in meta and mark_of(meta[key]) == mark}
     theirs = {key: value for key, value in meta.items() if key not in ours}
-    values = {SUMMARY_KEY: {_key(name): value for name, value in features.summary.items()}}
+    values = {SUMMARY_KEY: {safe_key(name): value for name, value in features.summary.items()}}
     room = min(_OUR_BYTES, _ITEM_BYTES - 2 * len(orjson.dumps(theirs)))
     new: dict[str, Any] = {}
     for key, value in (values | _listed(objects, room, taken=set(values))).items():
@@ -59,7 +57,7 @@ def save_features(item: Resource, features: StoredFeatures) -> None:
         new[key] = value
     record = {
         "format": _FORMAT,
-        "keys": {key: _mark(value) for key, value in new.items()},
+        "keys": {key: mark_of(value) for key, value in new.items()},
         "summary": next(iter(new)),
         "settings": features.settings,
         "outlines_as_of": features.outlines_as_of,
@@ -108,11 +106,11 @@ def _listed(objects: pd.DataFrame, room: int, *, taken: set[str]) -> dict[str, l
     for done, (name, rows) in enumerate(sorted(layers.items(), key=lambda own: len(own[1]))):
         rows = (
             rows.drop(columns=list(BOX), errors="ignore")
-            .rename(columns=_key)
+            .rename(columns=safe_key)
             .loc[:, lambda frame: ~frame.columns.duplicated()]
         )
         row_bytes = len(orjson.dumps(records(rows[:1]))) + 8 * len(rows.columns)
-        fitting, key = room // (len(layers) - done) // row_bytes, _key(name)
+        fitting, key = room // (len(layers) - done) // row_bytes, safe_key(name)
         if len(rows) > min(_MOST_LISTED, fitting):
             rows = rows.sample(max(0, min(_SAMPLED, fitting)), random_state=0).sort_index()
             key += " (sample)"
@@ -122,15 +120,6 @@ def _listed(objects: pd.DataFrame, room: int, *, taken: set[str]) -> dict[str, l
             listed[key] = records(rows)
         room -= len(rows) * row_bytes
     return listed
-
-
-def _key(name: object) -> str:
-    return _NOT_IN_KEYS.sub("_", str(name))
-
-
-def _mark(value: object) -> str:
-    """The same for a value as it is sent, where infinity is null, and as it comes back."""
-    return digest(orjson.loads(orjson.dumps(value)))
 
 
 def _record(meta: Mapping[str, Any]) -> Mapping[str, Any]:
