@@ -54,6 +54,8 @@ class BanffResult:
         row["inflamed territory from"] = None if inflamed.value is None else source
         searched = [own.searched for own in self.measurements.values() if own.searched is not None]
         row["least searched (% of cortex)"] = min(searched, default=None)
+        worst = self.most_affected_capillary
+        row["most affected capillary"] = worst and worst.link
         for score, own in self.scores.items():
             row[f"{score} cut-offs"] = own.cutoffs
             row[f"{score} from"] = own.measurement

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import pandas as pd
+import shapely
 
 from histoloop.core.errors import InputError, failures, quoted
+from histoloop.core.grid import Window
 from histoloop.core.progress import report
 from histoloop.grading.biopsy import Biopsy
 from histoloop.grading.cutoffs import NAMED, Cutoffs, read_cutoffs
@@ -184,11 +186,18 @@ def _score(
         _worst_capillary(case, measured),
         _used_layers(biopsy),
         unused,
-        measured.notes,
+        [*measured.notes, *_partial_cortex(biopsy, slide.extent())],
     )
     target.add(result, banff_page(result, slide, biopsy, measured))
     case.save_summary(METADATA_KEY, result.row())
     return result
+
+
+def _partial_cortex(biopsy: Biopsy, extent: Window) -> list[str]:
+    searched = shapely.GeometryCollection([own.searched for own in biopsy.layers_of("cortex")])
+    if not biopsy.are_found("cortex").any() or searched.envelope.covers(shapely.box(*extent)):
+        return []
+    return ["The cortex was looked for in only part of the slide, and the scores are of that part."]
 
 
 def _worst_capillary(case: Case, measured: Measured) -> Capillary | None:

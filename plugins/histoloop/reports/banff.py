@@ -31,7 +31,7 @@ def banff_page(result: BanffResult, slide: Slide, biopsy: Biopsy, measured: Meas
     capillary = None
     if (worst := measured.worst_capillary) is not None:
         count = result.measurements[columns.MOST_IN_CAPILLARY].value
-        caption = f"The most affected capillary|its leukocytes ({count}) and those nearby"
+        caption = f"The most affected capillary, which holds {count}|leukocytes"
         capillary = _picture(
             slide, surroundings(worst), [worst], biopsy.shapes("leukocytes"), caption
         )
