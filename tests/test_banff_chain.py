@@ -14,7 +14,7 @@ from histoloop import InputError, banff
 from histoloop.grading import columns
 from histoloop.models.card import Head, ModelCard, ModelClass
 from histoloop.models.export import save_network
-from support import edit_json, found, write_layers
+from support import edit_json, found, write_colour_model, write_layers
 
 SICK = Grades(ti=2, ptc=3, ci=1, ct=2)
 
@@ -153,10 +153,14 @@ def test_cortex_that_is_added_later_is_not_graded_until_it_is_searched(slide, mo
 
 def test_models_that_do_not_fit_are_refused(slide, models):
     first, second, third = models.values()
+    exclusive = write_colour_model(slide.with_name("e.model"), names=CELLS, whole_objects=True)
+    territory = write_colour_model(slide.with_name("t.model"), names=("leukocyte", "inflamed"))
     for options, cause in (
         ({"compartment_model": third}, "should find cortex, but 3.model finds 'capillary'"),
         ({"structure_model": second}, "no layer of cortex"),
         ({"compartment_model": first, "cell_model": third}, "no layer of tubules"),
+        ({"cell_model": exclusive}, "never lies in a capillary"),
+        ({"cell_model": territory}, "finds a territory"),
     ):
         with pytest.raises(InputError, match=cause):
             score(slide, **options)

@@ -18,6 +18,7 @@ from histoloop.grading.roles import STRUCTURES, TERRITORIES, WORDS, Role, Roles
 from histoloop.jobs.banff_layers import Reading
 from histoloop.jobs.options import Location, Scale
 from histoloop.jobs.segment import SlidesFailed, segment
+from histoloop.models.card import ModelCard
 from histoloop.models.file import read_model
 from histoloop.models.runtime import Device
 from histoloop.store.case import Case
@@ -50,7 +51,7 @@ def load_stages(
         if location is None:
             continue
         path = stack.enter_context(as_file(location))
-        names = read_model(path).card.class_names
+        names = (card := read_model(path).card).class_names
         stages.append(Stage(step, path, frozenset(map(roles.of, names))))
         classes.update(map(name_key, names))
         if stages[-1].roles.isdisjoint(_FINDS[step]):
@@ -59,14 +60,27 @@ def load_stages(
                 f"--{step}-model should find {wanted}, but {path.name} finds {quoted(names)}. "
                 f"Choose another, or say which class is which, as with --{_FINDS[step][0]}."
             )
-        if step == "cell" and not stages[-1].roles.isdisjoint(TERRITORIES):
-            raise InputError(
-                f"{path.name} finds a territory, but as --cell-model it sees no tubules, which "
-                "belong to one. Train that class in the model of compartments or of structures."
-            )
+        if step == "cell":
+            _check_cell_model(card, roles, path.name)
     if twice := [name for name, count in classes.items() if count > 1]:
         raise InputError(f"Two models find {quoted(twice)}, so one would replace the other's work.")
     return stages
+
+
+def _check_cell_model(card: ModelCard, roles: Roles, name: str) -> None:
+    """Refuse a model whose outlines would look right and give too low a grade."""
+    for head in card.heads:
+        own = {roles.of(card.class_names[index]) for index in head.classes}
+        if not own.isdisjoint(TERRITORIES):
+            raise InputError(
+                f"{name} finds a territory, but as --cell-model it sees no tubules, which belong "
+                "to one. Train that class in the model of compartments or of structures."
+            )
+        if head.whole_objects and own >= {"leukocytes", "capillaries"}:
+            raise InputError(
+                f"{name} has learned that a leukocyte never lies in a capillary, so ptc would be "
+                "0. Train it again, on slides where whole capillaries are outlined around some."
+            )
 
 
 @dataclass(frozen=True)

@@ -59,10 +59,11 @@ class Limits:
         """From what people drew and what earlier models found, with its corrections."""
         if not self.names:
             return None
-        areas = {
-            own.name: areas_of([found.shape for found in own.found])
-            for own in take_census(sets, classes=self.names, names=names).classes
-        }
+        # A later stage's stroma may fill most of the cortex, and does not replace it.
+        census = take_census(
+            sets, classes=self.names, names=names, family=name_key, less_outside=False
+        )
+        areas = {own.name: areas_of([found.shape for found in own.found]) for own in census.classes}
         if missing := [name for name in self.names if name not in areas]:
             raise MissingLayer(
                 f"it has no layer {quoted(missing)}, and the model works {self}. Segment or draw "
