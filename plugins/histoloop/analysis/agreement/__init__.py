@@ -1,0 +1,5 @@
+"""How well raters agree.
+
+Every statistic takes ratings as an array of items by raters, with NaN where a rater gave none,
+and returns an `Estimate`: a value with its 95% interval, or no value and the reason.
+"""
