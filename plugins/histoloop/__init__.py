@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from histoloop.jobs.fetch_features import fetch_features as fetch_features
     from histoloop.jobs.import_annotations import import_annotations as import_annotations
     from histoloop.jobs.rank import rank as rank
+    from histoloop.jobs.raters import raters as raters
     from histoloop.jobs.segment import SlidesFailed as SlidesFailed
     from histoloop.jobs.segment import segment as segment
     from histoloop.jobs.train import train as train
@@ -39,6 +40,7 @@ _HOMES = {
     "fetch_features": "jobs.fetch_features",
     "import_annotations": "jobs.import_annotations",
     "rank": "jobs.rank",
+    "raters": "jobs.raters",
     "read_model": "models.file",
     "register": "server.register",
     "reporting_to": "core.progress",

@@ -19,6 +19,7 @@ from histoloop.jobs.asks import ask_of
 JOBS = (
     *("train", "segment", "rank", "evaluate", "features", "fetch-features"),
     *("convert", "import-annotations", "export-annotations"),
+    "raters",
     *("demo", "serve", "register"),
 )
 

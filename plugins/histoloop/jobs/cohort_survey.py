@@ -109,7 +109,7 @@ class Survey:
             None, (settings.reference_layer, settings.around, *settings.counted_together)
         )
         classes = spellings([*self.classes, *needed]) if self.classes else []
-        census = take_census(sets, classes=classes, names=self.names)
+        census = take_census(sets, classes=classes, names=self.names, slide=case.name)
         known = spellings([*self._spellings(), *(own.name for own in census.classes)])
         if len(known) > _MOST_LAYERS:
             raise InputError(

@@ -21,6 +21,7 @@ from histoloop.store.drawing import (
     with_labels_as_groups,
 )
 from histoloop.store.local import LocalCase
+from histoloop.store.raters.consensus import take_consensus
 from histoloop.store.trust import HOW_TO_REVIEW, Annotations
 
 log = logging.getLogger(__name__)
@@ -106,9 +107,10 @@ def _annotations(
     drawings: list[list[Drawing]] = []
     masks: dict[tuple[int, str], list[Layer]] = {}
     for number, case in enumerate(cases):
-        sets = case.annotation_sets()
+        agreed, sets = take_consensus(case.name, case.annotation_sets(), classes, names)
         masks |= {(number, place): own for place, own in sets.items() if is_bare_mask(own)}
         drawings.append([drawing(p, own) for p, own in sets.items() if (number, p) not in masks])
+        drawings[-1] += [consensus.drawing(case.name) for consensus in agreed]
         report("Reading annotations", (number + 1) / len(cases))
     outlined = [Annotations(case.name, own) for case, own in zip(cases, drawings, strict=True)]
     meanings = interpreted(list(masks.values()), notes := Notes())

@@ -12,7 +12,7 @@ from histoloop.reports.pictures import Picture, picture, surroundings
 from histoloop.slides.slide import Slide
 
 
-class _Worst:
+class Worst:
     """The pictures with the highest badness. One that would not be kept is never drawn."""
 
     def __init__(self, count: int) -> None:
@@ -33,7 +33,7 @@ class Gallery:
     """One model's worst misses, false finds and slides."""
 
     def __init__(self) -> None:
-        self.misses, self.false_finds, self.overviews = _Worst(12), _Worst(12), _Worst(3)
+        self.misses, self.false_finds, self.overviews = Worst(12), Worst(12), Worst(3)
 
     def consider(self, slide: Slide, findings: Findings) -> None:
         truth, found = findings.truth, findings.all_found

@@ -37,6 +37,7 @@ def picture(
     caption: str,
     side_px: int,
     is_thumbnail: bool = False,
+    others: Sequence[tuple[Sequence[Geometry], Colour]] = (),
 ) -> Picture:
     """Show a level-0 box (left, top, right, bottom) with its longer side `side_px` pixels.
 
@@ -49,7 +50,7 @@ def picture(
     window = Window.around(*np.divide(bounds, [*span, *span]))
     pixels = np.ascontiguousarray(slide.read(window, mpp))
     view = shapely.box(*bounds)
-    for areas, colour in ((drawn, DRAWN), (found, FOUND)):
+    for areas, colour in ((drawn, DRAWN), (found, FOUND), *others):
         visible = [areas[index] for index in shapely.STRtree(areas).query(view)]
         rings = [
             np.rint(16 * (shapely.get_coordinates(ring) / span - window[:2] - 0.5)).astype(np.int32)

@@ -8,6 +8,7 @@ PLUGINS = {
     "RankSlides": ("rank.rank", "Find what to correct next"),
     "EvaluateModel": ("evaluate.evaluate", "Evaluate a model"),
     "ExtractFeaturesFromAnnotations": ("features.features", "Measure and compare"),
+    "CompareRaters": ("raters.raters", "Compare raters"),
     "ImportAnnotations": ("import_annotations.import_annotations", "Import annotations"),
     "ExportAnnotations": ("export_annotations.export_annotations", "Export annotations"),
     "IngestAperioXML": ("presets.ingest_aperio_xml", "Import ImageScope XML"),

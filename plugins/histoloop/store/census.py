@@ -25,6 +25,7 @@ from histoloop.store.drawing import (
 )
 from histoloop.store.evidence import matches, repeats
 from histoloop.store.provenance import STAMP, are_untouched, is_model_output, stamp_in
+from histoloop.store.raters.consensus import Consensus, take_consensus
 from histoloop.store.strays import split_strays
 
 Origin: TypeAlias = Literal["drawn", "corrected", "model"]
@@ -81,13 +82,23 @@ class _Source:
 
 
 def take_census(
-    sets: Mapping[str, Sequence[Layer]], *, classes: Sequence[str], names: Sequence[str]
+    sets: Mapping[str, Sequence[Layer]],
+    *,
+    classes: Sequence[str],
+    names: Sequence[str],
+    slide: str = "A slide",
 ) -> Census:
     """People's outlines come first. A model's count where no run that people prefer has looked.
 
-    Without `classes`, every layer or group is one.
+    Without `classes`, every layer or group is one. A consensus is its class's only source.
     """
+    agreed, sets = take_consensus(slide, sets, classes, names)
     sources, ignored, removed = _read(sets, classes, names)
+    settled = {name_key(own.name) for own in agreed}
+    sources = [
+        *(_agreed_source(own) for own in agreed if own.area.area),
+        *(source for source in sources if name_key(source.name) not in settled),
+    ]
     by_key: dict[str, ClassObjects] = {}
     # The objects so far, by the run that found them. People's are under no run.
     taken: dict[str, list[Geometry]] = {"": []}
@@ -115,6 +126,11 @@ def take_census(
         replace(by_key[key], name=name) for name in classes if (key := name_key(name)) in by_key
     ]
     return Census(chosen if classes else list(by_key.values()), repeated)
+
+
+def _agreed_source(consensus: Consensus) -> _Source:
+    found = [Found(shape, "drawn", "") for shape in consensus.shapes]
+    return _Source("", consensus.name, found, consensus.area, False, ())
 
 
 def _read(

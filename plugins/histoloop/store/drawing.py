@@ -46,6 +46,8 @@ class Drawing:
     """A model's finds that a person changed or deleted."""
     is_raw: bool
     """Whether it is a run that nobody has touched."""
+    agreed: Geometry | None = None
+    """Of a consensus of raters: where it holds."""
 
     def class_names(self) -> list[str]:
         """The classes that a person has drawn or reviewed: each area's group, or else its layer."""

@@ -18,6 +18,7 @@ Trail: TypeAlias = tuple[str, ...]
 
 SLIDE_FOLDERS = ("images", "imgs", "slides")
 ANNOTATION_FOLDERS = ("masks", "labels", "annotations")
+CONSENSUS_FILE = ".consensus"
 
 _KINDS_OF_FOLDER = {
     *SLIDE_FOLDERS,
@@ -54,7 +55,7 @@ def file_key(name: str) -> tuple[str, int]:
         return _key(_MASK_ENDING.sub("", stem.removesuffix(".ome"))), 0
     if run := _LATER_RUN.fullmatch(stem):
         return _key(run[1]), int(run[2])
-    return _key(stem.removesuffix(_SECOND_FILE)), 1
+    return _key(stem.removesuffix(_SECOND_FILE).removesuffix(CONSENSUS_FILE)), 1
 
 
 def _key(name: str) -> str:
@@ -83,7 +84,7 @@ def true_slides(trails: Sequence[Trail]) -> list[int]:
         for t in trails
     ]
     keys = [
-        (_home(t), file_key(t[-1])[0] if k == _MASK else _key(slide_stem(t[-1])))
+        (own_folders(t), file_key(t[-1])[0] if k == _MASK else _key(slide_stem(t[-1])))
         for t, k in zip(trails, kinds, strict=True)
     ]
     best: dict[tuple[Trail, str], int] = {}
@@ -110,12 +111,13 @@ def match(files: Sequence[Trail], slides: Sequence[Trail]) -> list[int | str]:
     claims: dict[int, dict[Trail, float]] = defaultdict(dict)
     for file, own in zip(files, chosen, strict=True):
         if isinstance(own, int):
-            claims[own][_home(file)] = _nearness(file, slides[own])
+            claims[own][own_folders(file)] = _nearness(file, slides[own])
 
     def checked(file: Trail, own: int | str) -> int | str:
         rivals = claims[own] if isinstance(own, int) else {}
         if any(
-            home != _home(file) and near >= rivals[_home(file)] for home, near in rivals.items()
+            home != own_folders(file) and near >= rivals[own_folders(file)]
+            for home, near in rivals.items()
         ):
             return "a file in another folder has its name too; give only one folder"
         return own
@@ -134,13 +136,14 @@ def _nearest(file: Trail, namesakes: Sequence[int], slides: Sequence[Trail]) -> 
     return best[0] if len(best) == 1 else f"it could be for {names}"
 
 
-def _home(trail: Trail) -> Trail:
+def own_folders(trail: Trail) -> Trail:
+    """The keys of the folders that say more than what kind of file is in them."""
     return tuple(key for key in map(_key, trail[:-1]) if key not in _KINDS_OF_FOLDER)
 
 
 def _nearness(file: Trail, slide: Trail) -> float:
     """How many folders agree, from the innermost outwards. It is negative if any two differ."""
-    ours, theirs = _home(file), _home(slide)
+    ours, theirs = own_folders(file), own_folders(slide)
     if ours == theirs:
         return math.inf
     agree = [a == b for a, b in zip(reversed(ours), reversed(theirs), strict=False)]

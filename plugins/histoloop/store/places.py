@@ -5,16 +5,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 from histoloop.core.errors import InputError
 from histoloop.core.files import check_writable, passing_copy, write_whole
 from histoloop.store.case import Case
+from histoloop.store.local import LocalCase
 from histoloop.store.local_listing import local_cases
 from histoloop.store.locations import Location, is_address
 
 if TYPE_CHECKING:
+    from histoloop.store.girder.case import GirderCase
     from histoloop.store.girder.folder import GirderFolder
+    from histoloop.store.raters.desk import Desk
 
 _FETCH_LIMIT_MIB = 2048
 
@@ -25,6 +28,9 @@ class Folder(Protocol):
     def put(self, name: str, content: bytes, facts: Mapping[str, object] | None = None) -> str:
         """Store a file whole, with `facts` if the store keeps any, and say where it is."""
 
+    def keep_private(self) -> None:
+        """Keep a new folder from the others who share its parent, if the store has such sharing."""
+
 
 @dataclass(frozen=True)
 class LocalFolder:
@@ -33,6 +39,9 @@ class LocalFolder:
     def put(self, name: str, content: bytes, facts: Mapping[str, object] | None = None) -> str:
         write_whole(self.path / name, content)
         return str(self.path / name)
+
+    def keep_private(self) -> None:
+        """The user chose the place."""
 
 
 def cases_at(source: Location, results: Location | None = None) -> Sequence[Case]:
@@ -46,6 +55,17 @@ def cases_at(source: Location, results: Location | None = None) -> Sequence[Case
     from histoloop.store.girder.resources import resource_at
 
     return girder_cases(resource_at(str(source)))
+
+
+def desks_of(cases: Sequence[Case], source: object) -> "list[Desk]":
+    """Each case with its raters' layers. Locally, those are in files around the source."""
+    from histoloop.store.raters.local import local_desks
+
+    local = [case for case in cases if isinstance(case, LocalCase)]
+    folder = Path(source) if isinstance(source, Path | str) and local else None
+    desks = local_desks(local, folder if folder and folder.is_dir() else None) if local else []
+    on_server = [cast("GirderCase", case) for case in cases if not isinstance(case, LocalCase)]
+    return [*desks, *(case.desk() for case in on_server)]
 
 
 @contextmanager

@@ -76,7 +76,8 @@ class Annotations:
 
     def _sources(self, name: str, classes: Sequence[str]) -> list[_Source]:
         sources = []
-        for drawing in self._drawings:
+        agreed = [d for d in self._drawings if d.agreed is not None and _is_about(d, name)]
+        for drawing in agreed or self._drawings:
             if (shapes := drawing.shapes_of(name, classes)) is None:
                 continue
             areas = [shape for shape in shapes if shape.geometry.area]
@@ -153,7 +154,9 @@ class Claims:
             if source.drawing.has_output:
                 reviewed = merged(source.drawing.reviewed or [])
                 evidence.add_found(areas_of(source.found), reviewed, otherwise)
-        if any(not source.drawing.has_output for source in sources):
+        if (agreed := sources[0].drawing.agreed) is not None:
+            evidence.add_review(agreed)
+        elif any(not source.drawing.has_output for source in sources):
             # People's files share their reviewed regions; a review of output covers only its run.
             people = [drawing for drawing in self._drawings if not drawing.has_output]
             evidence.add_review(merged([area for d in people for area in d.reviewed or ()]))
@@ -162,14 +165,24 @@ class Claims:
         return evidence
 
     def _check_inside(self, areas: Sequence[Geometry], extent: Window) -> None:
-        outside = int(shapely.disjoint(areas, shapely.box(*extent)).sum()) if areas else 0
-        if outside > _MAX_SHARE_OUTSIDE * len(areas):
-            places = quoted(drawing.place for drawing in self._drawings if drawing.layers)
-            raise InputError(
-                f"{outside} of the {len(areas)} outlines in {places} lie outside "
-                f"{self._slide}, which is {extent.width} by {extent.height} pixels. They may "
-                "belong to another slide or another scale."
-            )
+        places = [drawing.place for drawing in self._drawings if drawing.layers]
+        check_inside(areas, extent, self._slide, places)
+
+
+def check_inside(
+    areas: Sequence[Geometry], extent: Window, slide: str, places: Sequence[str]
+) -> None:
+    outside = int(shapely.disjoint(areas, shapely.box(*extent)).sum()) if areas else 0
+    if outside > _MAX_SHARE_OUTSIDE * len(areas):
+        raise InputError(
+            f"{outside} of the {len(areas)} outlines in {quoted(places)} lie outside "
+            f"{slide}, which is {extent.width} by {extent.height} pixels. They may "
+            "belong to another slide or another scale."
+        )
+
+
+def _is_about(consensus: Drawing, name: str) -> bool:
+    return name_key(consensus.layers[0].name) == name_key(name)
 
 
 def _basis(complete: Sequence[Evidence]) -> Basis:

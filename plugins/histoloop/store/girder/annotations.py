@@ -15,7 +15,7 @@ from histoloop.core.progress import report
 from histoloop.formats.context import Notes
 from histoloop.formats.dsa import dump_layer, to_layer
 from histoloop.store.girder.connection import Record
-from histoloop.store.girder.resources import Resource
+from histoloop.store.girder.resources import Resource, keep_private
 from histoloop.store.girder.runs import SortedLayers, Stored
 from histoloop.store.provenance import STAMP, digest, stamp_in, with_shapes, with_stamp
 
@@ -38,9 +38,16 @@ class ItemAnnotations:
         """It changes whenever a layer is added, saved or deleted."""
         return digest(sorted(record["updated"] for record in self._listing()))
 
-    def check_writable(self) -> None:
+    def records_without(self, key: str) -> list[Record]:
+        """What the server lists of the layers that lack this attribute."""
+        return [record for record in self._listing() if not _stamp(record, key)]
+
+    def is_writable(self) -> bool:
         folder = self._item.record["folderId"]
-        if not self._connection.get(f"annotation/folder/{folder}/create", self._saving):
+        return bool(self._connection.get(f"annotation/folder/{folder}/create", self._saving))
+
+    def check_writable(self) -> None:
+        if not self.is_writable():
             raise InputError(
                 f"Cannot {self._saving}: you may only view its folder. Ask the owner for the "
                 "right to edit it, or copy the slide to a folder of yours."
@@ -67,13 +74,17 @@ class ItemAnnotations:
         # Whoever saved something in the meantime may be working on the earlier run.
         if {r["_id"]: r["_version"] for r in others} == {e.id: e.version for e in before}:
             needless = {entry.id for entry in _superseded(earlier, layers)}
-            for record in others:
-                if record["_id"] in needless:
-                    # Another user's layer may not be ours to remove. Then both stay.
-                    with suppress(InputError):
-                        self._remove_unless_changed(record)
+            self.remove_untouched([record for record in others if record["_id"] in needless])
 
-    def add_all(self, layers: Sequence[Layer], key: str, notes: Notes) -> list[Record]:
+    def remove_untouched(self, records: Sequence[Record]) -> None:
+        for record in records:
+            # Another user's layer may not be ours to remove. Then both stay.
+            with suppress(InputError):
+                self._remove_unless_changed(record)
+
+    def add_all(
+        self, layers: Sequence[Layer], key: str, notes: Notes, *, private: bool = False
+    ) -> list[Record]:
         """Store all or none, and return the slide's other layers.
 
         Under `key`, each layer's attributes give the `run` that they share and its own `part`.
@@ -86,6 +97,9 @@ class ItemAnnotations:
                 start, *elements, end = dump_layer(layer, notes)
                 self._post(b"".join([start, *elements, end]), key, layer.attributes[key])
                 counts.append(len(elements))
+                for record in self._listing() if private else ():
+                    if _stamp(record, key) == layer.attributes[key]:
+                        keep_private(self._connection, "annotation", record)
             others = self._confirm(key, run, counts)
         except BaseException:
             with suppress(InputError):

@@ -20,6 +20,7 @@ from histoloop.slides.slide import Slide
 from histoloop.store.girder import imports
 from histoloop.store.girder.annotations import ItemAnnotations
 from histoloop.store.girder.palette import offer_classes
+from histoloop.store.girder.raters import GirderDesk, warn_if_outdated
 from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.runs import SortedLayers
 from histoloop.store.girder.slide_files import Neighbours, SlideFiles
@@ -83,7 +84,11 @@ class GirderCase:
 
     def annotation_sets(self) -> dict[str, list[Layer]]:
         self._read_as_of = self.outlines_as_of()
-        return SortedLayers(self._annotations.read()).annotation_sets(self.name)
+        warn_if_outdated(self.name, entries := self._annotations.read())
+        return SortedLayers(entries).annotation_sets(self.name)
+
+    def desk(self) -> GirderDesk:
+        return GirderDesk(self, self._item, self._folder)
 
     def metadata(self, key: str) -> str | None:
         for name, value in self._item.record.get("meta", {}).items():

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from histoloop.core.errors import InputError
 from histoloop.store.girder.connection import Record
-from histoloop.store.girder.resources import Resource
+from histoloop.store.girder.resources import Resource, keep_private
 from histoloop.store.girder.transfer import upload
 from histoloop.store.provenance import STAMP
 
@@ -38,6 +38,10 @@ class GirderFolder:
 
     def below(self, name: str) -> "GirderFolder":
         return GirderFolder(self._parent, *self._inside, name)
+
+    def keep_private(self) -> None:
+        """Make the folder, which has to be a new one, for its creator's eyes only."""
+        keep_private(self._connection, "folder", self._folder.record)
 
     def put(self, name: str, content: bytes, facts: Mapping[str, object] | None = None) -> str:
         """Only a file that this object made is replaced. `facts` become the item's metadata."""

@@ -1,5 +1,6 @@
 """What an address points at: a folder, an item or a file."""
 
+import json
 import os
 import re
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from histoloop.store.girder.connection import (
     connect,
 )
 
-_WRITE_ACCESS = 1
+_WRITE_ACCESS, _OWNER_ACCESS = 1, 2
 _TARGET = re.compile(r"\b(folder/|item/|file/|image=)([0-9a-f]{24})\b")
 
 
@@ -85,6 +86,13 @@ def resource_at(address: str) -> Resource:
         )
     kind, identifier = targets[-1]
     return _load(connection, "item" if kind == "image=" else kind.rstrip("/"), identifier)
+
+
+def keep_private(connection: Connection, kind: str, record: Record) -> None:
+    """Show a new folder or layer only to its creator, and not to all who share its parent."""
+    access = {"users": [{"id": record["creatorId"], "level": _OWNER_ACCESS}], "groups": []}
+    path, values = f"{kind}/{record['_id']}/access", {"access": json.dumps(access), "public": False}
+    connection.persist(f"keep a new {kind} private", lambda: connection.client.put(path, values))
 
 
 @lru_cache(maxsize=8)

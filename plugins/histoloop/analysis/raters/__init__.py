@@ -1,0 +1,1 @@
+"""Comparing several raters' marks on the same slides, and their consensus."""

@@ -1,0 +1,1 @@
+"""Telling raters' layers apart, and keeping their consensus."""

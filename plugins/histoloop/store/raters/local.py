@@ -1,0 +1,152 @@
+"""Raters' files near local slides: in a folder of the rater's name, or with it in their own."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from histoloop.core.errors import InputError, quoted
+from histoloop.core.files import check_writable, write_whole
+from histoloop.core.layers import Layer
+from histoloop.formats.annotations import NotAnnotations, read_layers
+from histoloop.formats.dsa import documents_in, dump_layers
+from histoloop.formats.syntax import json_text
+from histoloop.slides.companions import suffix_of
+from histoloop.slides.opening import file_fingerprint
+from histoloop.store.local import LocalCase
+from histoloop.store.local_listing import local_cases
+from histoloop.store.pairing import (
+    ANNOTATION_FOLDERS,
+    CONSENSUS_FILE,
+    SLIDE_FOLDERS,
+    file_key,
+    is_named_as_mask,
+    is_text,
+    own_folders,
+    slide_keys,
+)
+from histoloop.store.raters.consensus_layers import is_untouched, plan_rerun, sealed
+from histoloop.store.raters.desk import Signed
+from histoloop.store.slide_search import twin_folders
+
+_SEPARATOR = re.compile(r"[._ -]+")
+_CONTAINERS = ("raters", "readers", "annotators", "observers")
+_NOBODY = re.compile(r"\(?\d*\)?|(copy|backup|bak|old)( \(?\d+\)?)?")
+
+
+@dataclass(frozen=True)
+class LocalDesk:
+    case: LocalCase
+    files: list[tuple[str, Path]]
+    """Other files than the slide's own, each with its rater."""
+    author: str = ""
+    """Of the slide's own files, where each rater has a copy of the slide."""
+
+    def signed_sets(self) -> list[Signed]:
+        ours = [path for path in self.case.annotation_files if path != self._consensus]
+        own = replace(self.case, annotation_files=tuple(ours)).annotation_sets()
+        sets = [Signed(self.author, place, layers) for place, layers in own.items()]
+        for rater, path in self.files:
+            try:
+                found = replace(self.case, annotation_files=(path,), masks=()).annotation_sets()
+            except NotAnnotations as error:
+                sets.append(Signed(rater, str(path), [], f"{error} It was passed over."))
+            else:
+                sets.append(Signed(rater, str(path), found[str(path)]))
+        return sets
+
+    def is_blinded(self, *, has_copies: bool) -> bool:
+        return False
+
+    def is_writable(self) -> bool:
+        try:
+            check_writable(self._consensus)
+        except InputError:
+            return False
+        return True
+
+    def save_consensus(self, layers: Sequence[Layer], *, private: bool) -> tuple[str, list[str]]:
+        path = self._consensus
+        earlier = read_layers(path) if path.is_file() else []
+        fresh, needless, kept = plan_rerun(earlier, list(map(is_untouched, earlier)), layers)
+        if not fresh:
+            return str(path), kept
+        try:
+            documents = documents_in(json_text.load(path)) if earlier else []
+        except ValueError as error:
+            raise InputError(f"{path} is not a consensus as it was stored. Rename it.") from error
+        # What stays is copied as it is, with whatever a person's viewer put there.
+        stay = [json_text.dump(own) for index, own in enumerate(documents) if index not in needless]
+        write_whole(path, b",".join([b"[" + dump_layers(sealed(fresh))[1:-2], *stay]) + b"]\n")
+        return str(path), kept
+
+    @property
+    def _consensus(self) -> Path:
+        return self.case.results / f"{self.case.slide.stem}{CONSENSUS_FILE}.json"
+
+
+def local_desks(cases: Sequence[LocalCase], source: Path | None) -> list[LocalDesk]:
+    """`source` is the folder that was listed, if the cases are all of its slides."""
+    root = source or Path(os.path.commonpath([case.slide.absolute().parent for case in cases]))
+    around = cases if source else local_cases(root)
+    slides: dict[str, list[Path]] = {}
+    for case in around:
+        for key in slide_keys(case.slide.name):
+            slides.setdefault(key, []).append(case.slide.absolute())
+    owned = {path.absolute() for case in around for path in (*case.annotation_files, *case.masks)}
+    candidates = [path for path in _candidates(root.absolute()) if path not in owned]
+    # A rater's mask may have been listed as a picture, or as the slide of another's mask.
+    masks = set(candidates)
+    slides = {k: [s for s in own if s not in masks] or own for k, own in slides.items()}
+    files: dict[Path, list[tuple[str, Path]]] = {}
+    for path in candidates:
+        if found := _slide_and_rater(path, slides):
+            files.setdefault(found[0], []).append((found[1], path))
+    masks = {path for own in files.values() for _, path in own}
+    return [
+        LocalDesk(case, files.get(slide, []), _author(slide, slides))
+        for case in cases
+        if (slide := case.slide.absolute()) not in masks
+    ]
+
+
+def _candidates(root: Path) -> Iterator[Path]:
+    twins = twin_folders(root, SLIDE_FOLDERS, (*ANNOTATION_FOLDERS, *_CONTAINERS))
+    for folder in (root, *twins):
+        for path in sorted(folder.rglob("*")):
+            trail = path.relative_to(folder.parent).parts
+            is_hidden = any(name.startswith((".", "__MACOSX")) for name in trail[1:])
+            if (is_text(path.name) or is_named_as_mask(trail)) and not is_hidden and path.is_file():
+                yield path
+
+
+def _slide_and_rater(file: Path, slides: dict[str, list[Path]]) -> tuple[Path, str] | None:
+    """The slide has the longest name that the file's starts with."""
+    key, _ = file_key(file.name)
+    cuts = [(key[: cut.start()], key[cut.end() :]) for cut in _SEPARATOR.finditer(key)]
+    stem, rest = next(((s, r) for s, r in [(key, ""), *cuts[::-1]] if slides.get(s)), ("", ""))
+    if not stem or (rest and _NOBODY.fullmatch(rest)):
+        return None
+    folders = _folders(file)
+    nearness = {s: len(folders.keys() & _folders(s)) for s in slides[stem]}
+    nearest = [slide for slide, own in nearness.items() if own == max(nearness.values())]
+    if len(nearest) > 1:
+        raise InputError(f"{file} could be for {quoted(nearest)}. Put it in a folder of that name.")
+    # The key has lost its capitals.
+    spelled = re.search(re.escape(rest), file.name[len(stem) : -len(suffix_of(file.name))], re.I)
+    own = [name for key, name in folders.items() if key not in _folders(nearest[0])]
+    return nearest[0], " ".join([spelled[0] if spelled else rest, *own]).strip()
+
+
+def _author(slide: Path, slides: dict[str, list[Path]]) -> str:
+    """The folders in which a slide differs from its copies."""
+    others = (other for other in slides.get(slide_keys(slide.name)[0], ()) if other != slide)
+    copies = [_folders(o) for o in others if file_fingerprint(o) == file_fingerprint(slide)]
+    return " ".join(n for key, n in _folders(slide).items() if not all(key in o for o in copies))
+
+
+def _folders(path: Path) -> dict[str, str]:
+    """Those that say more than what kind of file is in them, by their keys."""
+    named = {own_folders((name, "")): name for name in path.parts[:-1]}
+    return {key[0]: name for key, name in named.items() if key and key[0] not in _CONTAINERS}

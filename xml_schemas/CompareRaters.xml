@@ -1,0 +1,174 @@
+<?xml version='1.0' encoding='UTF-8'?>
+<!-- Written by `python -m histoloop.slicer.specs`. Do not edit. -->
+<executable>
+  <category>Histoloop</category>
+  <title>Compare raters</title>
+  <description>Compare several people's outlines or points on the same slides, and find their consensus.</description>
+  <version>0.1.0</version>
+  <license>Apache-2.0</license>
+  <parameters>
+    <label>Settings</label>
+    <description>Compare several people's outlines or points on the same slides, and find their consensus.</description>
+    <image reference="_girder_id_">
+      <name>inputImageFile</name>
+      <label>Slide</label>
+      <description>Unless a folder is chosen.</description>
+      <longflag>inputImageFile</longflag>
+      <channel>input</channel>
+    </image>
+    <directory reference="_girder_id_">
+      <name>inputFolder</name>
+      <label>Or a whole folder</label>
+      <description>Every slide in it and its subfolders.</description>
+      <longflag>inputFolder</longflag>
+      <channel>input</channel>
+    </directory>
+    <string-vector>
+      <name>classes</name>
+      <label>Structures</label>
+      <description>Names of layers or groups, with commas between. Leave this empty to compare all.</description>
+      <longflag>classes</longflag>
+      <default></default>
+    </string-vector>
+    <file reference="_girder_id_">
+      <name>model</name>
+      <label>Model as one more rater</label>
+      <description>A model to take part as one more rater. It has no vote in the consensus.</description>
+      <longflag>model</longflag>
+      <channel>input</channel>
+    </file>
+  </parameters>
+  <parameters advanced="true">
+    <label>Advanced</label>
+    <description>The defaults need no change.</description>
+    <directory reference="_girder_id_">
+      <name>output</name>
+      <label>Save in</label>
+      <description>The default is the subfolder Reports.</description>
+      <longflag>output</longflag>
+      <channel>input</channel>
+    </directory>
+    <string>
+      <name>min_votes</name>
+      <label>Votes needed</label>
+      <description>How many people must have marked something. The default is more than half of those who read the place.</description>
+      <longflag>min_votes</longflag>
+      <default></default>
+    </string>
+    <string-vector>
+      <name>raters</name>
+      <label>Only these raters</label>
+      <description>Only these people. Their names are then also found within layers' names.</description>
+      <longflag>raters</longflag>
+      <default></default>
+    </string-vector>
+    <boolean>
+      <name>consensus</name>
+      <label>Store the consensus</label>
+      <description>Store the consensus with the slides. One that a person corrected is kept.</description>
+      <longflag>consensus</longflag>
+      <default>true</default>
+    </boolean>
+    <string-vector>
+      <name>regions</name>
+      <label>Vote on pixels for</label>
+      <description>Layers of regions such as fibrosis, if they are not recognised by name or size.</description>
+      <longflag>regions</longflag>
+      <default></default>
+    </string-vector>
+    <string-vector>
+      <name>objects</name>
+      <label>Vote on objects for</label>
+      <description>Layers of countable objects, if they are taken for regions.</description>
+      <longflag>objects</longflag>
+      <default></default>
+    </string-vector>
+    <string>
+      <name>nuclei</name>
+      <label>Vote on the nuclei in</label>
+      <description>A layer of all nuclei. Each then gets the votes of the outlines around it.</description>
+      <longflag>nuclei</longflag>
+      <default></default>
+    </string>
+    <double>
+      <name>min_overlap</name>
+      <label>Least overlap</label>
+      <description>Two outlines are of one object if they share this much of the smaller one.</description>
+      <longflag>min_overlap</longflag>
+      <default>0.5</default>
+    </double>
+    <double>
+      <name>point_distance_um</name>
+      <label>Distance of points, µm</label>
+      <description>Two points are of one object if they lie within this distance.</description>
+      <longflag>point_distance_um</longflag>
+      <default>15</default>
+    </double>
+    <integer>
+      <name>grade_1_from</name>
+      <label>Grade 1 from</label>
+      <description>The count from which a slide gets the score 1 of 0, 1 and 2.</description>
+      <longflag>grade_1_from</longflag>
+      <default>5</default>
+    </integer>
+    <integer>
+      <name>grade_2_above</name>
+      <label>Grade 2 above</label>
+      <description>The count above which a slide gets the score 2.</description>
+      <longflag>grade_2_above</longflag>
+      <default>75</default>
+    </integer>
+    <file reference="_girder_id_">
+      <name>repeats</name>
+      <label>Table of repeats</label>
+      <description>A table with the columns "slide" and "repeat of", for images that were shown again, perhaps rotated or mirrored. On a server, the metadata "repeat of" does as well.</description>
+      <longflag>repeats</longflag>
+      <channel>input</channel>
+    </file>
+    <string>
+      <name>mpp</name>
+      <label>Pixel size</label>
+      <description>The pixel size in µm, for slides that do not state one.</description>
+      <longflag>mpp</longflag>
+      <default></default>
+    </string>
+    <boolean>
+      <name>override_mpp</name>
+      <label>Force the pixel size</label>
+      <description>Use "Pixel size" even for slides that state a pixel size.</description>
+      <longflag>override_mpp</longflag>
+      <default>false</default>
+    </boolean>
+    <string-enumeration>
+      <name>device</name>
+      <label>Device</label>
+      <description>Where the model runs.</description>
+      <longflag>device</longflag>
+      <default>auto</default>
+      <element>auto</element>
+      <element>cpu</element>
+      <element>cuda</element>
+    </string-enumeration>
+    <string>
+      <name>threads</name>
+      <label>Threads</label>
+      <description>How many processor cores to use. The default is all.</description>
+      <longflag>threads</longflag>
+      <default></default>
+    </string>
+    <string>
+      <name>girderApiUrl</name>
+      <longflag>girderApiUrl</longflag>
+      <label>Server address</label>
+      <description>Leave this empty.</description>
+      <default></default>
+    </string>
+    <string>
+      <name>girderToken</name>
+      <longflag>girderToken</longflag>
+      <label>Server token</label>
+      <description>Leave this empty.</description>
+      <default></default>
+    </string>
+  </parameters>
+</executable>
