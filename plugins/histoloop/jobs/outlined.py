@@ -106,12 +106,16 @@ def _annotations(
 
     drawings: list[list[Drawing]] = []
     masks: dict[tuple[int, str], list[Layer]] = {}
+    settled = []
     for number, case in enumerate(cases):
         agreed, sets = take_consensus(case.name, case.annotation_sets(), classes, names)
         masks |= {(number, place): own for place, own in sets.items() if is_bare_mask(own)}
         drawings.append([drawing(p, own) for p, own in sets.items() if (number, p) not in masks])
         drawings[-1] += [consensus.drawing(case.name) for consensus in agreed]
+        settled += [case.name] * bool(agreed)
         report("Reading annotations", (number + 1) / len(cases))
+    if settled:
+        log.info("The raters' consensus stands in for their outlines on %s.", quoted(settled))
     outlined = [Annotations(case.name, own) for case, own in zip(cases, drawings, strict=True)]
     meanings = interpreted(list(masks.values()), notes := Notes())
     for (number, place), layers in zip(masks, meanings, strict=True):

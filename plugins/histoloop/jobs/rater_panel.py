@@ -177,7 +177,7 @@ def _take_shared(slide: RatedSlide, raters: set[str], choice: Choice) -> None:
         slide.study_area = (slide.study_area & (work.reviewed or EVERYWHERE)) - work.ignored
         if work.reviewed and work.reviewed.covers(EVERYWHERE):
             slide.work.notes.append(
-                f"{work.rater} has marked nothing on any slide, and is no rater. An empty layer "
+                f"{work.rater} marked none of these structures, and is no rater. An empty layer "
                 "with the structure's name says 'none'."
             )
         elif work.reviewed:

@@ -147,8 +147,6 @@ def _tell(result: RaterComparison) -> None:
 
 def _summary(result: ClassResult) -> str:
     people = sum(not rater.is_model for rater in result.raters.values())
-    form = "{:,.0f} objects" if result.kind == "objects" else "{:.3g} mm²"
+    form = "{:,.0f}" if result.kind == "objects" else "{:.3g} mm²"
     agreed, disputed = form.format(result.agreed), form.format(result.disputed)
-    return (
-        f"{people} people on {len(result.slides)} slides agree on {agreed} and dispute {disputed}."
-    )
+    return f"{people} people agree on {agreed}, and dispute {disputed}."

@@ -125,6 +125,8 @@ class Agreement:
     icc_absolute: Estimate
     icc_consistency: Estimate
     """Both are two-way, for one rater: of counts, or of regions' shares of the tissue."""
+    icc_one_way: Estimate
+    """It also uses the slides that only some have read."""
     at_least_grade_1: Estimate | None
     grade: Estimate | None
     nuclei: Estimate | None

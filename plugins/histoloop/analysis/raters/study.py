@@ -77,6 +77,7 @@ class _Study:
             presence=fleiss(np.sign(amounts), _YES_NO),
             icc_absolute=icc(values, "A,1"),
             icc_consistency=icc(values, "C,1"),
+            icc_one_way=icc(values, "1,1"),
             at_least_grade_1=fleiss(np.sign(grades), _YES_NO) if self._has_objects else None,
             grade=fleiss(grades, _GRADES) if self._has_objects else None,
             nuclei=self._on_nuclei() if self._has_objects and self._settings.nuclei else None,

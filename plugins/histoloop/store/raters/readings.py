@@ -1,6 +1,6 @@
 """From signed layers to readings: who read which class, where, and what they marked."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -62,8 +62,8 @@ def sort_work(
     spelling: dict[str, str] = {}
     for signed in sets:
         for label, layers in _by_rater(signed, known, slide.signed_layers).items():
-            rater, round_ = split_round(label)
-            rater = rater or split_round(signed.author)[0] or UNNAMED_RATER
+            (rater, round_), (author, of_file) = map(split_round, (label, signed.author))
+            rater, round_ = rater or author or UNNAMED_RATER, max(round_, of_file)
             spelling.setdefault(name_key(rater), rater)
             parts.setdefault((name_key(rater), round_), {})[signed.place] = layers
     models: dict[str, Work] = {}
@@ -76,9 +76,10 @@ def sort_work(
         if of_runs & drawn.keys():
             work.reviewed = None
         for place, layers in runs.items():
-            _add_run(work, place, layers, classes, slide.notes)
             if model := _as_model(place, layers, classes):
                 models.setdefault(model.rater, model)
+            untouched = model.classes.keys() if model else set[str]()
+            _add_run(work, place, layers, classes, untouched, slide.notes)
         slide.works += [work] * bool(work.places)
     slide.works += models.values()
     return slide
@@ -140,7 +141,12 @@ def _add_drawn(
 
 
 def _add_run(
-    work: Work, place: str, layers: list[Layer], classes: Sequence[str], notes: list[str]
+    work: Work,
+    place: str,
+    layers: list[Layer],
+    classes: Sequence[str],
+    untouched: Collection[str],
+    notes: list[str],
 ) -> None:
     """A model's outlines are a person's only where that person has reviewed them."""
     reviewed, _ = take_reviews([part for parts in split_strays(layers) for part in parts if part])
@@ -157,7 +163,9 @@ def _add_run(
             notes.append(
                 f"{work.rater} did not draw {own.name!r}, but reviewed a model's outlines."
             )
-        elif key in output and any(found.origin != "model" for found in own.found):
+        elif key in output and (
+            key not in untouched or any(f.origin != "model" for f in own.found)
+        ):
             work.reviewed = None
             notes.append(f"Corrections of a model's {own.name!r} are no reading; {HOW_TO_REVIEW}.")
 
