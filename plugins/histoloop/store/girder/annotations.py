@@ -98,7 +98,8 @@ class ItemAnnotations:
                 self._post(b"".join([start, *elements, end]), key, layer.attributes[key])
                 counts.append(len(elements))
                 for record in self._listing() if private else ():
-                    if _stamp(record, key) == layer.attributes[key]:
+                    mark = _stamp(record, key)
+                    if (mark.get("run"), mark.get("part")) == (run, number):
                         keep_private(self._connection, "annotation", record)
             others = self._confirm(key, run, counts)
         except BaseException:

@@ -89,15 +89,17 @@ class GirderDesk:
         )
 
     def _is_hidden(self, layer: Record) -> bool:
-        """A layer starts with its folder's sharing. Only an owner of both may read their lists."""
+        """A layer starts with its folder's sharing. Only an owner may read either's list."""
         folder = self._folder.record
         if folder.get("public"):
             return not layer.get("public")
-        if min(layer.get("_accessLevel", 0), folder["_accessLevel"]) == _OWNER:
-            return not layer.get("public") and not self._viewers <= self._who_sees(
-                "annotation", layer
-            )
-        return bool(layer.get("_accessLevel") not in (folder["_accessLevel"], _OWNER))
+        if layer.get("public"):
+            return False
+        if layer["_accessLevel"] != _OWNER:
+            return bool(layer["_accessLevel"] != folder["_accessLevel"])
+        is_owner = folder["_accessLevel"] == _OWNER
+        viewers = self._viewers if is_owner else {folder["creatorId"]}
+        return not viewers <= self._who_sees("annotation", layer)
 
     @cached_property
     def _viewers(self) -> set[str]:
