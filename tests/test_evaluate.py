@@ -8,11 +8,11 @@ from lxml import html
 from shapely import MultiPolygon, box
 
 from histoloop import InputError, evaluate
-from histoloop.analysis.calibration import least_confidence
 from histoloop.analysis.comparison import compare
 from histoloop.analysis.findings import Findings
 from histoloop.analysis.roc import RocCounter
 from histoloop.analysis.scores import Tally
+from histoloop.analysis.thresholds import least_confidence
 from histoloop.core.geometry import enclosed
 from histoloop.core.grid import PixelSize, Window
 from histoloop.core.layers import Shape

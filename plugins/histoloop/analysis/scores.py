@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from histoloop.analysis.agreement.curves import area_under, roc_rates
+from histoloop.analysis.agreement.kappas import kappa_of_shares
+
 ROC_BINS = 1024
 
 
@@ -64,7 +67,7 @@ class Tally:
             dice=_ratio(2 * tp, 2 * tp + fp + fn),
             iou=_ratio(tp, tp + fp + fn),
             mcc=_ratio(tp * tn - fp * fn, math.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))),
-            kappa=_ratio(2 * (tp * tn - fp * fn), (tp + fp) * (fp + tn) + (tp + fn) * (fn + tn)),
+            kappa=_kappa([[tp, fn], [fp, tn]]),
             auc=auc,
             object_precision=_ratio(self.matched, self.found),
             object_recall=_ratio(self.matched, self.drawn),
@@ -89,12 +92,16 @@ def _ratio(numerator: float, denominator: float) -> float | None:
     return round(float(numerator / denominator), 6) if denominator else None
 
 
+def _kappa(table: list[list[float]]) -> float | None:
+    value = kappa_of_shares(np.array(table, np.float64), np.eye(2))
+    return None if value is None else round(value, 6)
+
+
 def _roc(histogram: NDArray[np.int64]) -> tuple[float | None, list[tuple[float, float]]]:
     if not histogram.sum(axis=1).all():
         return None, []
-    passed = np.pad(histogram[:, ::-1].cumsum(axis=1), ((0, 0), (1, 0)))
-    rates = passed / passed[:, -1:]
+    rates = roc_rates(histogram)
     # The curve keeps a point for each 2% of its length; the area uses every threshold.
     _, kept = np.unique(np.floor(rates.sum(axis=0) * 50), return_index=True)
     curve = [(x, y) for x, y in rates[:, kept].round(5).T.tolist()]
-    return round(float(np.trapezoid(rates[1], rates[0])), 6), curve
+    return round(area_under(rates), 6), curve

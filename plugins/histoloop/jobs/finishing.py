@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from histoloop.analysis.calibration import least_confidence
 from histoloop.analysis.evaluation import pool
 from histoloop.analysis.findings import Findings
+from histoloop.analysis.thresholds import least_confidence
 from histoloop.core.grid import Window
 from histoloop.inference.finds import Filters
 from histoloop.inference.tiles import Engine

@@ -1,5 +1,6 @@
 """Krippendorff's alpha, for categories and quantities alike."""
 
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -14,17 +15,21 @@ from histoloop.analysis.agreement.estimates import (
     Numbers,
     around,
 )
+from histoloop.analysis.agreement.resampling import widened
+from histoloop.core.arrays import Mask
 from histoloop.core.errors import InputError
 
 Level: TypeAlias = Literal["nominal", "ordinal", "interval", "ratio"]
 
 
-def krippendorff(ratings: ArrayLike, level: Level = "nominal") -> Estimate:
+def krippendorff(
+    ratings: ArrayLike, level: Level = "nominal", *, clusters: ArrayLike | None = None
+) -> Estimate:
     """Alpha over the items with two ratings or more, with a jackknife interval.
 
     It needs no scale: a category that nobody used does not change it.
     """
-    values = packed(ratings)
+    values = _packed(ratings)
     raters = np.isfinite(values).sum(axis=1)
     items, given = len(values), np.isfinite(values)
     if items < 2:
@@ -42,10 +47,24 @@ def krippendorff(ratings: ArrayLike, level: Level = "nominal") -> Estimate:
     for column in values.T:
         within += np.nansum(_distance(column[:, None], values, level), axis=1)
     to_all = np.bincount(np.nonzero(given)[0], _to_all(distinct, counts, level)[places])
-    return _jackknifed(raters.astype(np.float64), within, to_all)
+    found = _jackknifed(raters.astype(np.float64), within, to_all)
+    if clusters is None:
+        return found
+    terms, expected = _expectation(values, distinct, level)
+    return widened(
+        found,
+        np.column_stack([raters, within / (raters - 1), terms]),
+        np.asarray(clusters)[are_paired(ratings)],
+        lambda sums: 1 - (sums[:, 0] - 1) * sums[:, 1] / expected(sums[:, 2:]),
+    )
 
 
-def packed(ratings: ArrayLike) -> Numbers:
+def are_paired(ratings: ArrayLike) -> Mask:
+    """Whether each item has two ratings or more."""
+    return np.asarray(np.isfinite(np.asarray(ratings, np.float64)).sum(axis=1) > 1)
+
+
+def _packed(ratings: ArrayLike) -> Numbers:
     """The items with two ratings or more, each sorted, with its gaps last and no column to spare.
 
     A study with hundreds of raters, a few to an item, then costs what its ratings do.
@@ -74,6 +93,19 @@ def _to_all(distinct: Numbers, counts: ArrayLike, level: Level) -> Numbers:
         return np.array([_distance(one, distinct, level) @ often for one in distinct])
     squares = (distinct - np.average(distinct, weights=often)) ** 2
     return np.asarray(often.sum() * squares + squares @ often)
+
+
+def _expectation(
+    values: Numbers, distinct: Numbers, level: Level
+) -> tuple[Numbers, Callable[[Numbers], Numbers]]:
+    """Terms for each item, and how their sums give the distance summed over all pairs."""
+    if level in ("nominal", "ratio"):
+        apart = _distance(distinct[:, None], distinct, level)
+        counts = np.column_stack([(values == one).sum(axis=1) for one in distinct])
+        return counts, lambda sums: (sums @ apart * sums).sum(axis=1)
+    centred = values - np.nanmean(values)
+    powers = [np.isfinite(values).sum(axis=1), np.nansum(centred, 1), np.nansum(centred**2, 1)]
+    return np.column_stack(powers), lambda sums: 2 * (sums[:, 0] * sums[:, 2] - sums[:, 1] ** 2)
 
 
 def _jackknifed(raters: Numbers, within: Numbers, to_all: Numbers) -> Estimate:

@@ -1,6 +1,7 @@
 """What a statistic returns."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import TypeAlias
 
 import numpy as np
@@ -38,6 +39,13 @@ class Estimate:
     """The agreement seen, from 0 to 1."""
     chance: float | None = None
     """The agreement expected by chance."""
+
+    @property
+    def null_interval(self) -> tuple[float, float] | None:
+        if self.value is None or not self.se_null:
+            return None
+        reach = NormalDist().inv_cdf(UPPER) * self.se_null
+        return self.value - reach, min(self.value + reach, 1.0)
 
     @property
     def band(self) -> str | None:

@@ -1,13 +1,14 @@
 """Intraclass correlations, with the intervals of McGraw and Wong (1996)."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import fdtri
 
-from histoloop.analysis.agreement.alpha import packed
+from histoloop.analysis.agreement.alpha import are_paired
 from histoloop.analysis.agreement.estimates import (
     NO_SPREAD,
     NO_VARIETY,
@@ -17,6 +18,7 @@ from histoloop.analysis.agreement.estimates import (
     Estimate,
     Numbers,
 )
+from histoloop.analysis.agreement.resampling import widened
 
 Form: TypeAlias = Literal["1,1", "A,1", "C,1", "1,k", "A,k", "C,k"]
 
@@ -34,7 +36,7 @@ FORMS: dict[Form, str] = {
 
 @dataclass(frozen=True)
 class MeanSquares:
-    """An analysis of variance of ratings."""
+    """An analysis of variance of ratings. In a bootstrap, each field holds all resamples."""
 
     items: int
     raters: float
@@ -47,71 +49,75 @@ class MeanSquares:
     """The residual's degrees of freedom."""
 
 
-def icc(ratings: ArrayLike, form: Form) -> Estimate:
+def icc(ratings: ArrayLike, form: Form, *, clusters: ArrayLike | None = None) -> Estimate:
     """One-way forms use each item with two ratings; two-way forms only items that all rated.
 
     A rater with no rating at all is left out. `items` of the result says how many were used.
     """
-    values = np.asarray(ratings, np.float64)
-    one_way = form.startswith("1")
-    if one_way:
-        values = packed(values)
-    else:
-        values = values[:, np.isfinite(values).any(axis=0)]
-        values = values[np.isfinite(values).all(axis=1) & (values.shape[1] > 1)]
+    values, one_way = np.asarray(ratings, np.float64), form.startswith("1")
+    values = values[:, np.isfinite(values).any(axis=0)]
+    used = are_paired(values) & (one_way | np.isfinite(values).all(axis=1))
+    values = values[used]
     if len(values) < 2:
-        reason = TOO_FEW if one_way else _INCOMPLETE
-        return Estimate(None, len(values), reason=reason)
+        return Estimate(None, len(values), reason=TOO_FEW if one_way else _INCOMPLETE)
     spread = np.nanmax(values) - np.nanmin(values)
     if not spread:
         return Estimate(None, len(values), reason=NO_VARIETY)
-    values = (values - np.nanmean(values)) / spread
-    return icc_of_squares(_one_way(values) if one_way else _two_way(values), form)
+    terms = _terms((values - np.nanmean(values)) / spread, one_way=one_way)
+    single = _single(squares := _analysed(terms.sum(axis=0)), absolute=form.startswith("A"))
+    if clusters is not None:
+        value = partial(_resampled, absolute=form.startswith("A"))
+        single = widened(single, terms, np.asarray(clusters)[used], value)
+    return _of_mean(single, float(squares.raters)) if form.endswith("k") else single
 
 
 def icc_of_squares(squares: MeanSquares, form: Form) -> Estimate:
     single = _single(squares, absolute=form.startswith("A"))
-    return _of_mean(single, squares.raters) if form.endswith("k") else single
+    return _of_mean(single, float(squares.raters)) if form.endswith("k") else single
 
 
-def _one_way(values: Numbers) -> MeanSquares:
+def _terms(values: Numbers, *, one_way: bool) -> Numbers:
+    """What each item adds to an analysis of variance. A two-way one also sums each rater."""
     raters, means = np.isfinite(values).sum(axis=1), np.nanmean(values, axis=1)
-    items, total = len(values), int(raters.sum())
+    within = np.nansum((values - means[:, None]) ** 2, axis=1)
+    terms = [np.ones(len(values)), raters, raters**2, raters * means, raters * means**2, within]
+    return np.column_stack(terms if one_way else [*terms, values - means[:, None]])
+
+
+def _analysed(sums: Numbers) -> MeanSquares:
+    items, total, raters_squared, grand, means_squared, within, *by_rater = sums.T
+    raters = (total - raters_squared / total) / (items - 1)
+    of_raters = sum(one**2 for one in by_rater) / items
+    freedom = total - items - max(len(by_rater) - 1, 0)
+    # A sum of squares is exactly 0 where only rounding is left.
+    between, of_raters, residual = (
+        one * (one > ROUNDING)
+        for one in (means_squared - grand**2 / total, of_raters, within - of_raters)
+    )
     return MeanSquares(
-        items=items,
-        raters=float(total - raters @ raters / total) / (items - 1),
-        of_items=_squared(means, raters) / (items - 1),
-        of_raters=0,
-        residual=_squared(np.nan_to_num(values - means[:, None])) / (total - items),
-        freedom=total - items,
+        items, raters, between / (items - 1), of_raters / (raters - 1), residual / freedom, freedom
     )
 
 
-def _two_way(values: Numbers) -> MeanSquares:
-    items, raters = values.shape
-    rows, columns = values.mean(axis=1, keepdims=True), values.mean(axis=0)
-    freedom = (items - 1) * (raters - 1)
-    return MeanSquares(
-        items=items,
-        raters=raters,
-        of_items=_squared(rows, raters) / (items - 1),
-        of_raters=_squared(columns, items) / (raters - 1),
-        residual=_squared(values - rows - columns) / freedom,
-        freedom=freedom,
+def _rest(squares: MeanSquares, *, absolute: bool) -> float:
+    """What the correlation's denominator holds beside the items' mean square."""
+    bias = squares.raters * (squares.of_raters - squares.residual) / squares.items
+    return (squares.raters - 1) * squares.residual + bias * absolute
+
+
+def _resampled(sums: Numbers, *, absolute: bool) -> Numbers:
+    own = _analysed(sums)
+    return np.asarray(
+        (own.of_items - own.residual) / (own.of_items + _rest(own, absolute=absolute))
     )
-
-
-def _squared(deviations: Numbers, times: ArrayLike = 1) -> float:
-    """A sum of squares, which is exactly 0 where only rounding is left."""
-    return float((deviations**2 * times).sum()) if np.abs(deviations).max() > ROUNDING else 0.0
 
 
 def _single(squares: MeanSquares, *, absolute: bool) -> Estimate:
-    n, k, between, error = squares.items, squares.raters, squares.of_items, squares.residual
-    rest = (k - 1) * error + (k * (squares.of_raters - error) / n if absolute else 0)
-    if between + rest <= 0:
+    n, between, error = round(squares.items), squares.of_items, squares.residual
+    rest = _rest(squares, absolute=absolute)
+    if between + rest <= ROUNDING * error:
         return Estimate(None, n, reason="The items do not differ on average.")
-    value = (between - error) / (between + rest)
+    value = float((between - error) / (between + rest))
     if not between or value > 1 - ROUNDING:
         return Estimate(value, n, reason=NO_SPREAD)
     freedom = _satterthwaite(squares, value) if absolute else squares.freedom

@@ -57,6 +57,9 @@ class Scale:
         """Whether some disagreements are nearer than others, so that weights change a result."""
         return self.ordered and len(self.points) > 2
 
+    def label(self, value: float) -> str:
+        return self.labels[self.points.index(value)] if self.points else f"{value:.6g}"
+
     def weights(self, rule: Weights) -> Numbers:
         if not isinstance(rule, str):
             return np.asarray(rule, np.float64)

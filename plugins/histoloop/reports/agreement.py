@@ -1,0 +1,76 @@
+"""The report on how well raters agree."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from histoloop.analysis.agreement.estimates import Estimate
+from histoloop.analysis.agreement.intraclass import FORMS
+from histoloop.analysis.agreement.panels import NO_CATEGORIES, NO_NAMES, NO_ORDER, level_of
+from histoloop.analysis.agreement.results import Agreement, Characteristic, Pair
+from histoloop.reports.pages import render
+
+_PAIR_HEADINGS = {
+    "percent_agreement": "Exact agreement",
+    "cohen_kappa": "Cohen's kappa",
+    "gwet_ac1": "AC1",
+    "cohen_kappa_linear": "Cohen's kappa, linear",
+    "cohen_kappa_quadratic": "Cohen's kappa, quadratic",
+    "icc_A1": "ICC (A,1)",
+    "icc_C1": "ICC (C,1)",
+}
+_LABELS = {
+    "percent_agreement": "Exact agreement",
+    "fleiss_kappa": "Fleiss' kappa",
+    "fleiss_kappa_linear": "Fleiss' kappa, linear weights",
+    "fleiss_kappa_quadratic": "Fleiss' kappa, quadratic weights",
+    "gwet_ac1": "Gwet's AC1",
+    "gwet_ac2_linear": "Gwet's AC2, linear weights",
+    "gwet_ac2_quadratic": "Gwet's AC2, quadratic weights",
+    **{f"icc_{form.replace(',', '')}": f"ICC ({form}): {name}" for form, name in FORMS.items()},
+}
+
+
+def agreement_page(
+    result: Agreement,
+    *,
+    title: str = "How well the raters agree",
+    links: Mapping[str, str] | None = None,
+) -> bytes:
+    """`links` has the viewer's address of some items."""
+    return render(
+        "agreement.html",
+        result=result,
+        title=title,
+        links=links or {},
+        pair_headings=_PAIR_HEADINGS,
+        coefficient_rows=_coefficient_rows,
+        by_raters=lambda pairs: {(pair.first, pair.second): pair for pair in pairs},
+        named_pairs=lambda pairs: [(f"{pair.first} and {pair.second}", pair) for pair in pairs],
+        named_rounds=_named_rounds,
+    )
+
+
+def _coefficient_rows(one: Characteristic) -> Iterator[tuple[str, Estimate, str]]:
+    """Those that say something on this scale, each with a remark."""
+    scale, panel = one.scale, one.overall
+    labels = _LABELS | {"krippendorff_alpha": f"Krippendorff's alpha, {level_of(scale)}"}
+    for name, found in panel.coefficients.items():
+        needs_grades = name.endswith(("linear", "quadratic")) or name.startswith("icc")
+        is_unfit = found.reason in (NO_CATEGORIES, NO_NAMES, NO_ORDER)
+        if is_unfit or (needs_grades and len(scale.points) == 2):
+            continue
+        remarks = [found.reason] if found.reason else []
+        if name.startswith("icc") and found.items < panel.items:
+            remarks.append(f"{panel.items - found.items} items with gaps are left out.")
+        if name == "fleiss_kappa" and (narrow := found.null_interval):
+            remarks.append(
+                f"By the null-hypothesis formula of many papers: {narrow[0]:.3f} to {narrow[1]:.3f}."
+            )
+        yield labels[name], found, " ".join(remarks)
+
+
+def _named_rounds(within: Mapping[str, Sequence[Pair]]) -> list[tuple[str, Pair]]:
+    return [
+        (f"{rater}, rounds {pair.first} and {pair.second}", pair)
+        for rater, pairs in within.items()
+        for pair in pairs
+    ]
