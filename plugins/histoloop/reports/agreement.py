@@ -63,7 +63,7 @@ def _coefficient_rows(one: Characteristic) -> Iterator[tuple[str, Estimate, str]
             remarks.append(f"{panel.items - found.items} items with gaps are left out.")
         if name == "fleiss_kappa" and (narrow := found.null_interval):
             remarks.append(
-                f"By the null-hypothesis formula of many papers: {narrow[0]:.3f} to {narrow[1]:.3f}."
+                f"By the narrow formula of many papers: {narrow[0]:.3f} to {narrow[1]:.3f}."
             )
         yield labels[name], found, " ".join(remarks)
 
