@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 import shapely
 
 from histoloop.core.arrays import Floats
 from histoloop.core.geometry import polygons_of
-from histoloop.core.grid import PixelSize, Window
+from histoloop.core.grid import PixelSize
 from histoloop.core.layers import Layer, Shape
-from histoloop.inference.tiles import Tile
-from histoloop.models.card import ModelCard, ModelClass
+from histoloop.inference.ground import Ground
+from histoloop.inference.tiles import Tile, margin
+from histoloop.models.card import Head, ModelCard, ModelClass
 from histoloop.outlines.tidy import fill_holes, lighten
 from histoloop.outlines.trace import Region, Tracer
 
@@ -32,24 +32,30 @@ class Filters:
 class _Track:
     """Classes that are outlined together, against the other channels of their head."""
 
+    head: Head
     classes: list[int]
     own: list[int]
     rivals: list[int]
     tracer: Tracer
 
-    def field(self, logits: Floats) -> Floats:
-        own = reduce(np.logaddexp, (logits[channel] for channel in self.own))
-        rivals = reduce(np.maximum, (logits[channel] for channel in self.rivals))
-        return np.asarray(own - rivals, np.float32)
+    def field(self, tile: Tile) -> Floats:
+        field = margin(tile.logits, self.own, self.rivals)
+        # A wall is only just negative, so the outlines on either side run right up to it.
+        return (
+            np.where(tile.objects[self.head], field, field.clip(max=0))
+            if self.head.touching
+            else field
+        )
 
 
 class Finds:
     """Collects one slide's outlines. Pixels pass through; only finished outlines stay."""
 
-    def __init__(self, card: ModelCard, pixel_size: PixelSize, area: Window, filters: Filters):
+    def __init__(self, card: ModelCard, pixel_size: PixelSize, ground: Ground, filters: Filters):
         self._card = card
         self._pixel_size = pixel_size
-        self._area = shapely.box(*area)
+        self._area = shapely.box(*ground.area)
+        self._scope = ground.scope
         self._filters = filters
         self._tracks = _tracks(card)
         self._shapes: list[list[Shape]] = [[] for _ in card.classes]
@@ -57,7 +63,7 @@ class Finds:
     def add(self, tile: Tile) -> None:
         for track in self._tracks:
             values = tile.probabilities[track.classes]
-            self._keep(track, track.tracer.add(tile.window, track.field(tile.logits), values))
+            self._keep(track, track.tracer.add(tile.window, track.field(tile), values))
 
     def layers(self) -> list[Layer]:
         """One layer per class, its outlines from top to bottom."""
@@ -94,6 +100,8 @@ class Finds:
         polygons = fill_holes(polygons, min(min_area, _MIN_HOLE_SAMPLES * span[0] * span[1]))
         crossing = ~shapely.contains(self._area, polygons)
         polygons[crossing] = shapely.intersection(polygons[crossing], self._area)
+        if self._scope:
+            polygons = self._scope.clip(polygons)
         parts, origins = shapely.get_parts(polygons, return_index=True)
         large = shapely.area(parts) >= max(min_area, 1e-6)
         tolerance = _either(filters.simplify_um, 2 * card.mpp) / self._pixel_size.mean
@@ -110,11 +118,11 @@ def _tracks(card: ModelCard) -> list[_Track]:
     for head, channels in card.head_channels():
         every = list(range(channels.start, channels.stop))
         if head.whole_objects:
-            tracks.append(_Track(list(head.classes), every[1:], every[:1], Tracer()))
+            tracks.append(_Track(head, list(head.classes), every[1:], every[:1], Tracer()))
             continue
         for index, channel in zip(head.classes, every[1:], strict=True):
             rivals = [other for other in every if other != channel]
-            tracks.append(_Track([index], [channel], rivals, Tracer()))
+            tracks.append(_Track(head, [index], [channel], rivals, Tracer()))
     return tracks
 
 

@@ -1,8 +1,9 @@
 """Reading tissue and running the network on it, a few tiles ahead of the consumer."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial, reduce
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from histoloop.core.arrays import Floats, Mask
 from histoloop.core.grid import Window
 from histoloop.core.progress import report
 from histoloop.core.threads import prefetch
-from histoloop.models.card import ALIGNMENT_PX, ModelCard
+from histoloop.inference.ground import Ground, samples_of
+from histoloop.models.card import ALIGNMENT_PX, Head, ModelCard
 from histoloop.models.runtime import Predictor
+from histoloop.outlines.depth import partition
 from histoloop.slides.slide import Slide
-from histoloop.slides.tissue import TissueMap
 
 _GLASS_LOGIT = 12
 # Each new input shape costs the runtime a set-up, so tiles shrink in coarse steps.
@@ -29,6 +31,8 @@ class Tile:
     """[channel, row, column], in the card's order."""
     probabilities: Floats
     """[class, row, column]."""
+    objects: Mapping[Head, Mask] = field(default_factory=dict)
+    """For each head whose objects touch, their samples, without the walls between them."""
 
 
 @dataclass(frozen=True)
@@ -48,32 +52,17 @@ class Engine:
 def sample_windows(slide: Slide, engine: Engine, area: Window) -> list[Window]:
     """The tiles of a level-0 area in row order, on the grid of samples."""
     side = engine.tile_px // engine.card.stride
-    return list(_samples(area, slide.pixel_size.span(engine.sample_um)).tiles(side, side))
+    return list(samples_of(area, slide.pixel_size.span(engine.sample_um)).tiles(side, side))
 
 
-def _samples(area: Window, span: tuple[float, float]) -> Window:
-    # One sample more lets an outline run up to the area's edge.
-    samples = area.scaled(1 / span[0], 1 / span[1]).grown(1)
-    return samples._replace(left=max(0, samples.left), top=max(0, samples.top))
-
-
-def predict_tiles(
-    slide: Slide, engine: Engine, tissue: TissueMap, area: Window
-) -> Generator[Tile, None, None]:
-    """Yield, in row order, the tiles with tissue in a level-0 area. Glass reads as background."""
-    span = slide.pixel_size.span(engine.sample_um)
-    samples = _samples(area, span)
-
-    def wanted(window: Window) -> Mask:
-        mask = np.zeros((window.height, window.width), bool)
-        part = window.within(samples)
-        mask[part.slices(window)] = tissue.sample(tissue.possible, part, span)
-        return mask
+def predict_tiles(slide: Slide, engine: Engine, ground: Ground) -> Generator[Tile, None, None]:
+    """Yield, in row order, the tiles that hold any of the ground. The rest reads as background."""
+    wanted = partial(ground.wanted, span=slide.pixel_size.span(engine.sample_um))
 
     def predict(window: Window) -> Tile:
         return _predict(slide, engine, window, wanted(window))
 
-    windows = [window for window in sample_windows(slide, engine, area) if wanted(window).any()]
+    windows = [own for own in sample_windows(slide, engine, ground.area) if wanted(own).any()]
     report(slide.name, 0)
     # One thread more reads the next tile while the others wait for the network.
     with closing(prefetch(predict, windows, threads=engine.threads + 1)) as tiles:
@@ -89,6 +78,13 @@ def _predict(slide: Slide, engine: Engine, window: Window, wanted: Mask) -> Tile
     seen = core.grown(card.halo_px // card.stride)
     answer = engine.predictor(slide.read(seen.scaled(card.stride, card.stride), card.mpp))
 
+    objects = {head: np.zeros(wanted.shape, bool) for head in card.depth_channels}
+    for head, channels in card.head_channels():
+        if head.touching:
+            inside = margin(answer, range(channels.start + 1, channels.stop), [channels.start]) > 0
+            depth = (1 + np.tanh(answer[card.depth_channels[head]] / 2)) / 2
+            objects[head][core.slices(window)] = partition(inside, depth)[core.slices(seen)]
+
     logits = np.zeros((card.channel_count, *wanted.shape), np.float32)
     logits[:, *core.slices(window)] = answer[:, *core.slices(seen)]
     logits *= wanted
@@ -97,7 +93,14 @@ def _predict(slide: Slide, engine: Engine, window: Window, wanted: Mask) -> Tile
         logits[channels.start, ~wanted] = _GLASS_LOGIT
         odds = np.exp(logits[channels] - logits[channels].max(axis=0))
         probabilities[list(head.classes)] = odds[1:] / odds.sum(axis=0)
-    return Tile(window, logits, probabilities)
+    return Tile(window, logits, probabilities, objects)
+
+
+def margin(logits: Floats, own: Iterable[int], rivals: Iterable[int]) -> Floats:
+    """The log-odds of some channels together, against the best of their rivals."""
+    together = reduce(np.logaddexp, (logits[channel] for channel in own))
+    best = reduce(np.maximum, (logits[channel] for channel in rivals))
+    return np.asarray(together - best, np.float32)
 
 
 def _hug(window: Window, wanted: Mask, stride: int) -> Window:

@@ -1,7 +1,9 @@
 """Each object on a slide once, whoever outlined it, and where each class was looked for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import compress, takewhile
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -24,7 +26,14 @@ from histoloop.store.drawing import (
     with_labels_as_groups,
 )
 from histoloop.store.evidence import matches, repeats
-from histoloop.store.provenance import STAMP, are_untouched, is_model_output, stamp_in
+from histoloop.store.provenance import (
+    STAMP,
+    are_untouched,
+    is_model_output,
+    kept_outside,
+    searched_area,
+    stamp_in,
+)
 from histoloop.store.strays import split_strays
 
 Origin: TypeAlias = Literal["drawn", "corrected", "model"]
@@ -43,6 +52,8 @@ class ClassObjects:
     found: list[Found] = field(default_factory=list)
     searched: Geometry = field(default_factory=shapely.Polygon)
     """Where a model or a person looked for the class, less what is ignored."""
+    models: set[str] = field(default_factory=set)
+    """The names of those that looked, whether or not they found any."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,7 @@ class Census:
     """An empty class is known to be absent; a missing one is unknown."""
     repeated: int
     """The shapes that were passed over, because another layer has the same object."""
+    ignored: Geometry
 
     def layers(self) -> list[Layer]:
         """Each shape has an id of its own: the store's, or else its class and its place in it."""
@@ -78,43 +90,70 @@ class _Source:
     is_output: bool
     settled: Sequence[Geometry]
     """Where a person says that these are all. Finds there are false."""
+    outside: frozenset[str] = frozenset()
+    """The keys of the classes whose objects a run did not look inside."""
+    model: str = ""
 
 
 def take_census(
-    sets: Mapping[str, Sequence[Layer]], *, classes: Sequence[str], names: Sequence[str]
+    sets: Mapping[str, Sequence[Layer]],
+    *,
+    classes: Sequence[str],
+    names: Sequence[str],
+    family: Callable[[str], str] = lambda name: "",
+    less_outside: bool = True,
 ) -> Census:
     """People's outlines come first. A model's count where no run that people prefer has looked.
 
-    Without `classes`, every layer or group is one.
+    Without `classes`, every layer or group is one. Outlines of two classes can be the same object
+    only if their names have the same `family`: a scar may well fill most of a cortex. Without
+    `less_outside`, the objects that a run kept outside of stay part of what it searched.
     """
     sources, ignored, removed = _read(sets, classes, names)
     by_key: dict[str, ClassObjects] = {}
-    # The objects so far, by the run that found them. People's are under no run.
-    taken: dict[str, list[Geometry]] = {"": []}
+    # Each family's objects so far, by the run that found them. People's are under no run.
+    families: dict[str, dict[str, list[Geometry]]] = defaultdict(lambda: {"": []})
     repeated = 0
     for source in sources:
         own = by_key.setdefault(name_key(source.name), ClassObjects(source.name))
         drawn = [entry for entry in source.found if entry.origin != "model"]
         fresh = _without(drawn, matches(_geometries(drawn), _geometries(own.found)))
         own.found += fresh
-        own.searched = as_area(own.searched | (source.searched - ignored))
-        taken[""] += _geometries(fresh)
+        families[family(source.name)][""] += _geometries(fresh)
         repeated += len(drawn) - len(fresh)
     people = {key: _geometries(own.found) for key, own in by_key.items()}
     for source in (source for source in sources if source.is_output):
         key, finds = name_key(source.name), _finds_that_count(source, sources)
+        taken = families[family(source.name)]
         # Whatever class another run or a person gave it, it is one object.
         others = [area for place, own in taken.items() if place != source.place for area in own]
         areas = _geometries(finds)
         again = matches(areas, others) | repeats(areas, people[key])
         fresh = _without(finds, again | matches(areas, removed.get(key, ())))
         by_key[key].found += fresh
+        by_key[key].models.add(source.model)
         taken.setdefault(source.place, []).extend(_geometries(fresh))
         repeated += len(again)
+    searches = sources if less_outside else [replace(s, outside=frozenset()) for s in sources]
+    _add_searched(by_key, searches, ignored)
     chosen = [
         replace(by_key[key], name=name) for name in classes if (key := name_key(name)) in by_key
     ]
-    return Census(chosen if classes else list(by_key.values()), repeated)
+    return Census(chosen if classes else list(by_key.values()), repeated, ignored)
+
+
+def _add_searched(
+    by_key: Mapping[str, ClassObjects], sources: Sequence[_Source], ignored: Geometry
+) -> None:
+    @cache
+    def less(searched: Geometry, outside: frozenset[str]) -> Geometry:
+        unseen = [area for key in outside & set(by_key) for area in _geometries(by_key[key].found)]
+        return searched - ignored - merged(unseen) if unseen else searched - ignored
+
+    for source in sources:
+        own, area = by_key[name_key(source.name)], less(source.searched, source.outside)
+        if not own.searched.equals_exact(area, 0):
+            own.searched = as_area(own.searched | area if own.searched.area else area)
 
 
 def _read(
@@ -157,13 +196,22 @@ def _sources(
             not layer.shapes and (layer.overlays or layer.heatmap)
         ):
             continue
-        box, is_output = stamp_in(layer.attributes).get("area"), is_model_output(layer)
-        of_model = shapely.box(*box) if isinstance(box, list) else EVERYWHERE
+        area, is_output = searched_area(layer), is_model_output(layer)
+        of_model = EVERYWHERE if area is None else area
         for name, found in _by_class(layer, classes, homes).items():
             searched = of_model if is_output else by_hand
             if is_run and not is_output and name_key(name) not in output:
                 searched = EVERYWHERE
-            yield _Source(place, name, found, searched, is_output, () if is_run else reviewed)
+            yield _Source(
+                place,
+                name,
+                found,
+                searched,
+                is_output,
+                () if is_run else reviewed,
+                frozenset(map(name_key, kept_outside(layer))),
+                _model_name(layer),
+            )
 
 
 def _by_class(layer: Layer, classes: Sequence[str], homes: set[str]) -> dict[str, list[Found]]:
@@ -180,10 +228,14 @@ def _by_class(layer: Layer, classes: Sequence[str], homes: set[str]) -> dict[str
     return members
 
 
+def _model_name(layer: Layer) -> str:
+    return str(stamp_in(layer.attributes).get("model_name", "unknown"))
+
+
 def _with_origins(layer: Layer) -> list[Found]:
     stamped = [shape for shape in layer.shapes if STAMP in shape.properties]
     untouched = iter(are_untouched(stamped) if is_model_output(layer) else [False] * len(stamped))
-    model = str(stamp_in(layer.attributes).get("model_name", "unknown"))
+    model = _model_name(layer)
     return [
         Found(shape, "model" if next(untouched) else "corrected", model)
         if STAMP in shape.properties
