@@ -65,7 +65,7 @@ def test_an_untouched_panel_gives_the_functions_defaults(plugin):
         ]
 
     # The viewer fills in the open slide.
-    words += [] if indexed else ["--inputImageFile", ID]
+    words += [f"--{s.name}={ID}" for s in settings_of(plugin) if s.ask.or_folder]
 
     given = arguments(plugin, *words, *[ID] * len(indexed))
 

@@ -8,8 +8,10 @@ from histoloop.core.version import VERSION as __version__
 if TYPE_CHECKING:
     from histoloop.core.errors import InputError as InputError
     from histoloop.core.progress import reporting_to as reporting_to
+    from histoloop.jobs.agreement import agreement as agreement
     from histoloop.jobs.banff import banff as banff
     from histoloop.jobs.banff_layers import KidneyLayers as KidneyLayers
+    from histoloop.jobs.calibrate import calibrate as calibrate
     from histoloop.jobs.convert import convert as convert
     from histoloop.jobs.converting import ConversionFailed as ConversionFailed
     from histoloop.jobs.demo import demo as demo
@@ -36,6 +38,8 @@ _HOMES = {
     "Recipe": "training.recipe",
     "SlidesFailed": "jobs.segment",
     "banff": "jobs.banff",
+    "agreement": "jobs.agreement",
+    "calibrate": "jobs.calibrate",
     "convert": "jobs.convert",
     "demo": "jobs.demo",
     "evaluate": "jobs.evaluate",

@@ -20,6 +20,7 @@ JOBS = (
     *("train", "segment", "rank", "evaluate", "features", "fetch-features", "banff"),
     *("convert", "import-annotations", "export-annotations"),
     "raters",
+    *("agreement", "calibrate"),
     *("demo", "serve", "register"),
 )
 

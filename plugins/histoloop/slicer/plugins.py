@@ -10,6 +10,8 @@ PLUGINS = {
     "ExtractFeaturesFromAnnotations": ("features.features", "Measure and compare"),
     "ScoreBanff": ("banff.banff", "Score a kidney biopsy (Banff)"),
     "CompareRaters": ("raters.raters", "Compare raters"),
+    "RaterAgreement": ("agreement.agreement", "Measure agreement of ratings"),
+    "CalibrateGrades": ("calibrate.calibrate", "Fit cut-offs to pathologists' grades"),
     "ImportAnnotations": ("import_annotations.import_annotations", "Import annotations"),
     "ExportAnnotations": ("export_annotations.export_annotations", "Export annotations"),
     "IngestAperioXML": ("presets.ingest_aperio_xml", "Import ImageScope XML"),

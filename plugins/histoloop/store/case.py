@@ -41,6 +41,9 @@ class Case(Protocol):
     def metadata(self, key: str) -> str | None:
         """A fact that the store keeps about the slide, such as its patient."""
 
+    def all_metadata(self) -> Mapping[str, object]:
+        """Every such fact, by its key as it was typed."""
+
     def viewer_link(self, bounds: Sequence[float]) -> str | None:
         """An address that shows a level-0 box (left, top, right, bottom), if there is a viewer."""
 

@@ -78,6 +78,9 @@ class LocalCase:
     def metadata(self, key: str) -> str | None:
         return None
 
+    def all_metadata(self) -> Mapping[str, object]:
+        return {}
+
     def viewer_link(self, bounds: Sequence[float]) -> str | None:
         return None
 

@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit, ndtri
 
-from histoloop.analysis.agreement.estimates import UPPER, Estimate, Numbers
+from histoloop.analysis.agreement.estimates import ROUNDING, UPPER, Estimate, Numbers
+from histoloop.analysis.agreement.resampling import widened
+from histoloop.core.arrays import Mask
 
 
 def roc_rates(histogram: ArrayLike) -> Numbers:
@@ -20,20 +22,34 @@ def area_under(rates: Numbers) -> float:
     return float(np.trapezoid(rates[1], rates[0]))
 
 
-def auc(histogram: Numbers) -> Estimate:
+def ranked_counts(measured: Numbers, positive: Mask) -> Numbers:
+    """The histogram that `roc_rates` takes, with a bin for each distinct measurement."""
+    distinct, places = np.unique(measured, return_inverse=True)
+    counts = np.bincount(places + len(distinct) * positive, minlength=2 * len(distinct))
+    return counts.reshape(2, -1).astype(np.float64)
+
+
+def auc(measured: Numbers, positive: Mask, *, clusters: ArrayLike | None = None) -> Estimate:
     """The area with DeLong's standard error, and an interval that is symmetric in log-odds."""
-    sizes, items = histogram.sum(axis=1), round(histogram.sum())
-    if not sizes.all():
-        return Estimate(None, items, reason="All are on one side.")
-    rates = roc_rates(histogram)
-    value = area_under(rates)
+    items, kinds = len(measured), np.column_stack([~positive, positive])
+    if not (sizes := kinds.sum(axis=0)).all():
+        return Estimate(None, items, reason="All cases are on one side.")
+    value = area_under(rates := roc_rates(ranked_counts(measured, positive)))
     # For each item, the share of the other kind that lies above it, with half of the ties.
-    above = ((rates[:, 1:] + rates[:, :-1]) / 2)[::-1, ::-1]
-    squares = (histogram * (above - [[value], [1 - value]]) ** 2).sum(axis=1)
-    if sizes.min() < 2 or squares.sum() < 1e-12:
-        reason = "One side has only one case, or every case is ranked alike: there is no interval."
+    above = ((rates[:, 1:] + rates[:, :-1]) / 2)[:, ::-1][
+        :, np.unique(measured, return_inverse=True)[1]
+    ]
+    pulls = (np.where(positive, 1 - above[0], above[1]) - value)[:, None] * kinds
+    if sizes.min() < 2 or np.abs(pulls).max() < ROUNDING:
+        reason = "There is no interval, as one side has one case or the sides do not overlap."
         return Estimate(value, items, reason=reason)
-    se = float(np.sqrt((squares / (sizes * (sizes - 1))).sum()))
+    se = float(np.sqrt(((pulls**2).sum(axis=0) / (sizes * (sizes - 1))).sum()))
     reach = ndtri(UPPER) * se / (value * (1 - value))
     low, high = expit(logit(value) + np.array([-reach, reach])).tolist()
-    return Estimate(value, items, low, high, se=se)
+    found = Estimate(value, items, low, high, se=se)
+    if clusters is None:
+        return found
+    terms = np.hstack([pulls, kinds])
+    return widened(
+        found, terms, clusters, lambda own: (value + (own[:, :2] / own[:, 2:]).sum(axis=1)).clip(0)
+    )

@@ -24,6 +24,7 @@ class Sheet:
     separator: str = ""
     """Empty for a workbook."""
     open_quote_row: int | None = None
+    name: str = ""
 
     def cell(self, row: int, column: int) -> str:
         cells = self.rows[row]
@@ -68,7 +69,7 @@ def _workbook(content: bytes) -> Iterator[Sheet]:
             for row in rows.keys() & range(top + 1, bottom + 1):
                 rows[row] += [""] * (left - len(rows[row]))
                 rows[row][left - 1] = _text(layout.cell(top, left).value)
-        yield Sheet(rows)
+        yield Sheet(rows, name=sheet.title)
 
 
 def _filled(rows: Iterable[Iterable[object]]) -> dict[int, list[str]]:

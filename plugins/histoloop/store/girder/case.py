@@ -19,7 +19,7 @@ from histoloop.slides.scan import scan_in
 from histoloop.slides.slide import Slide
 from histoloop.store.girder import imports
 from histoloop.store.girder.annotations import ItemAnnotations
-from histoloop.store.girder.metadata import save_summary
+from histoloop.store.girder.metadata import save_summary, stored_summary
 from histoloop.store.girder.palette import offer_classes
 from histoloop.store.girder.raters import GirderDesk, warn_if_outdated
 from histoloop.store.girder.resources import Resource
@@ -97,6 +97,9 @@ class GirderCase:
                 return str(value).strip() or None
         return None
 
+    def all_metadata(self) -> Mapping[str, object]:
+        return dict(self._item.record.get("meta", {}))
+
     def viewer_link(self, bounds: Sequence[float]) -> str:
         box = ",".join(str(round(edge)) for edge in bounds)
         return f"{self._item.connection.viewer}#?image={self._item.id}&bounds={box},0"
@@ -144,6 +147,9 @@ class GirderCase:
             save_summary(self._item, name, values)
         else:
             log.info("You may only view %s, so its metadata stays as it is.", self.name)
+
+    def stored_summary(self, name: str) -> Mapping[str, object]:
+        return stored_summary(self._item, name)
 
     def stored_features(self, *, with_objects: bool) -> "StoredFeatures | None":
         from histoloop.store.girder.features import stored_features

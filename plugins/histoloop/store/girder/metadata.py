@@ -36,3 +36,10 @@ def save_summary(item: Resource, name: str, values: Mapping[str, object]) -> Non
     # One request, so that the record and the values never disagree. A null removes a key.
     body = orjson.dumps({**dict.fromkeys(ours), key: summary, record_key: record})
     connection.persist(doing, lambda: connection.client.put(f"item/{item.id}/metadata", data=body))
+
+
+def stored_summary(item: Resource, name: str) -> Mapping[str, object]:
+    """What `save_summary` left under this name, if anything."""
+    meta = item.record.get("meta", {})
+    key = next(iter(stamp_in(meta, f"{STAMP}_{name}").get("keys", ())), "")
+    return stamp_in(meta, key)

@@ -1,0 +1,147 @@
+"""Pathologists' grades of slides, with the patients and their clinical values."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import pandas as pd
+
+from histoloop.core.columns import CHARACTERISTIC, ITEM, RATER, ROUND, VALUE
+from histoloop.core.errors import InputError, quoted
+from histoloop.core.layers import name_key
+from histoloop.formats.tables.headed import Headed
+from histoloop.formats.tables.headings import (
+    is_individual,
+    plain,
+    role_of,
+    without_name,
+    without_round,
+)
+from histoloop.formats.tables.numbers import read_numbers
+
+_Value = TypeVar("_Value", str, float)
+
+_ONLY_RATER = "pathologist"
+_FILLER = re.compile(r"(?i)\b(banff|score|grade)\b|%|\bpercent(age)?\b")
+_PERCENT = re.compile(r"(?i)%|(?<![^\W_])(percent(age)?|pct)(?![^\W_])")
+_NO_GRADE = re.compile(r"[-.\N{EN DASH}x]?")
+_DERIVED = ("mean", "average", "median", "sd", "sum", "total", "difference", "comment", "note")
+_NOT_CLINICAL = re.compile(r".*\b(id|no|nr|number|code|date|year|time|timestamp|mrn)")
+_LIMIT = re.compile(r"[<>≤≥]=? *")
+
+
+@dataclass
+class GradeTable:
+    """Everything is by slide."""
+
+    grades: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+    """By score and pathologist."""
+    percentages: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+    """The same, where the pathologists estimated a share."""
+    patients: dict[str, str] = field(default_factory=dict)
+    patient_column: str | None = None
+    clinical: dict[str, dict[str, float]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def add_grades(
+        self, table: Headed, slides: "pd.Series[str]", tops: Mapping[str, int], sheet: str
+    ) -> list[str]:
+        """Read the rows that `slides` indexes, and return the columns that hold grades.
+
+        `tops` has the highest grade of each score, and `sheet` may be a pathologist's name.
+        """
+        cells, used = _by_score(table.cells.loc[slides.index]), []
+        raters = next((cells[own] for own in cells if role_of(own) == RATER), None)
+        for heading in cells:
+            if not (found := without_name(heading, tops)):
+                continue
+            score, rest = found
+            used.append(heading)
+            if plain(rest) in _DERIVED or without_round(rest)[1] not in ("", "1"):
+                continue
+            name = _FILLER.sub("", without_round(rest)[0].replace("_", " ")).strip(" ()[]-:,")
+            is_share = bool(_PERCENT.search(heading) or cells[heading].str.contains("%").any())
+            home = (self.percentages if is_share else self.grades).setdefault(score, {})
+            values = _grades(table, cells[heading], score, None if is_share else tops[score])
+            for row, value in values.items():
+                rater = name or (sheet if raters is None else raters[row]) or _ONLY_RATER
+                rater = next((own for own in home if name_key(own) == name_key(rater)), rater)
+                _keep(home.setdefault(rater, {}), slides[row], value, table, row, heading)
+        return used
+
+    def add_patients(self, table: Headed, slides: "pd.Series[str]", named: str | None) -> None:
+        usual = [own for own in table.cells if is_individual(own)]
+        usual += [own for own in table.cells if re.fullmatch(r"(case|biopsy)( \w+)?", plain(own))]
+        if column := table.column(named) if named else next(iter(usual), None):
+            self.patient_column = column
+            for row, slide in slides.items():
+                if patient := name_key(table.cells.at[row, column]):
+                    _keep(self.patients, slide, patient, table, row, column)
+
+    def add_clinical(
+        self, table: Headed, slides: "pd.Series[str]", named: Sequence[str], taken: Sequence[str]
+    ) -> None:
+        """The named columns, or else all that hold a quantity."""
+        free = [own for own in table.cells if own not in (*taken, self.patient_column)]
+        free = [own for own in free if role_of(own) not in (ITEM, RATER, ROUND, VALUE)]
+        usual = [own for own in free if not _NOT_CLINICAL.fullmatch(plain(own))]
+        for column in filter(None, map(table.column, named)) if named else usual:
+            cells = table.cells.loc[slides.index, column].loc[lambda own: own != ""]
+            bare = cells.str.replace(_LIMIT, "", regex=True)
+            numbers = bare.map(
+                read_numbers(bare, f"the column {column!r} of {table.place}")
+            ).dropna()
+            is_quantity = 2 * len(numbers) > len(cells) and not set(numbers) <= {0, 1, 2, 3}
+            if not named and not is_quantity:
+                continue
+            for row, value in numbers.items():
+                _keep(self.clinical.setdefault(column, {}), slides[row], value, table, row, column)
+            if len(odd := cells.drop(numbers.index).unique()):
+                self.notes.append(f"In {column!r}, these are left out: {quoted(odd)}.")
+            if len(limits := cells[cells != bare].unique()):
+                self.notes.append(f"In {column!r}, these count as their limit: {quoted(limits)}.")
+
+
+def _by_score(cells: pd.DataFrame) -> pd.DataFrame:
+    """Each rater's first round, with a column for each score even where a column names them."""
+    roles = {role_of(own): own for own in reversed(list(cells))}
+    if ROUND in roles:
+        cells = cells[cells[roles[ROUND]].isin(["", cells[roles[ROUND]].iloc[0]])]
+    if CHARACTERISTIC not in roles or VALUE not in roles:
+        return cells
+    names, values = cells[roles[CHARACTERISTIC]], cells[roles[VALUE]]
+    return cells.assign(**{own: values.where(names == own, "") for own in names.unique() if own})
+
+
+def _grades(
+    table: Headed, cells: "pd.Series[str]", score: str, top: int | None
+) -> dict[int, float]:
+    """Whole or half grades up to `top`, or without it percentages."""
+    bare = cells.map(lambda cell: name_key(cell).removeprefix(name_key(score)).strip())
+    numbers, found = read_numbers(bare, f"the column {cells.name!r} of {table.place}"), {}
+    for row, cell in bare.items():
+        value = numbers.get(cell, -1)
+        if 0 <= value <= (top or 100) and (top is None or (2 * value).is_integer()):
+            found[row] = value
+        elif not _NO_GRADE.fullmatch(cell):
+            wanted = f"a grade from 0 to {top}. Head percentages with %" if top else "a percentage"
+            raise InputError(
+                f"Row {row} of {table.place} has {cells[row]!r} under {cells.name!r}, which is "
+                f"not {wanted}."
+            )
+    if top is None and 0 < max(found.values(), default=0) <= 1 and len(set(found.values())) > 2:
+        raise InputError(
+            f"In {table.place}, {cells.name!r} never passes 1. Write 25% as the plain number 25."
+        )
+    return found
+
+
+def _keep(
+    values: dict[str, _Value], slide: str, value: _Value, table: Headed, row: int, heading: str
+) -> None:
+    if values.setdefault(slide, value) != value:
+        raise InputError(
+            f"Row {row} of {table.place} gives {slide} a second, different {heading!r}. Keep one, "
+            "or tell pathologists apart with a column 'pathologist'."
+        )

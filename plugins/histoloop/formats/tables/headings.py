@@ -1,0 +1,71 @@
+"""What a column of a table of ratings is for, going by its heading."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from histoloop.core.columns import CHARACTERISTIC, ITEM, RATER, ROUND, VALUE
+from histoloop.core.layers import name_key
+
+STRATUM, ASIDE = "stratum", "aside"
+PEOPLE = "patient|subject|participant|donor|individual|animal|mouse|rat"
+_RATERS = "rater|reader|observer|pathologist|annotator|judge|reviewer|coder|scorer|grader|expert"
+_ROUNDS = "round|session|repeat|reading|read|occasion|replicate|trial|pass"
+_SUFFIX = r"s?( ?(id|no|nr|number|name|code|slot))?"
+_ROLES = {
+    ITEM: f"{PEOPLE}|case|item|slide|image|file|wsi|scan|sample|specimen|biopsy|nodule|unit|target"
+    "|glomerulus|glom|lesion|roi|region|field|core|object|cell|id|no|accession",
+    RATER: f"{_RATERS}|radiologist|assessor|evaluator|user",
+    VALUE: "value|rating|score|grade|category|label|answer|result",
+    CHARACTERISTIC: "characteristic|feature|descriptor|variable|parameter|criterion|question"
+    "|attribute|measure",
+    ROUND: _ROUNDS,
+    STRATUM: "stain|staining|(poor )?(image )?quality|scanner|site|cent(er|re)|lab|stratum|group",
+    ASIDE: "comment|note|remark|date|time|timestamp|link|url|age|sex|gender|egfr|creatinine"
+    "|mean|average|median|sd|sum|total|majority|consensus|difference|agreement",
+}
+_A_RATER = re.compile(rf"(dr|prof) .+|({_RATERS}|path|obs) ?\w+|[rjp] ?\d+|[a-h]")
+_A_MODEL = re.compile(r"(.* )?(model|algorithm|software|cnn|histoloop)( .*|\d*)|ai")
+_A_ROUND = re.compile(rf"(?i)(.*?)[\s._,(-]*(?:(?<![^\W\d_])(?:{_ROUNDS})|#)[\s_-]*(\d{{1,3}})\)?")
+_AROUND_A_NAME = " ._-:,/@()[]"
+
+
+def plain(heading: str) -> str:
+    """Its words, in small letters and without punctuation."""
+    return " ".join(re.findall(r"[^\W_]+", name_key(heading)))
+
+
+@lru_cache(maxsize=1024)
+def role_of(heading: str) -> str | None:
+    words = plain(heading)
+    fitting = (role for role, own in _ROLES.items() if re.fullmatch(f"({own}){_SUFFIX}", words))
+    return next(fitting, None)
+
+
+def is_individual(heading: str) -> bool:
+    return bool(re.fullmatch(f"({PEOPLE}){_SUFFIX}", plain(heading)))
+
+
+def is_rater_name(name: str) -> bool:
+    """Whether it says so itself, as `Dr Lee`, `reader 2` and `R1` do."""
+    return bool(_A_RATER.fullmatch(plain(name))) or is_model_name(name)
+
+
+def is_model_name(name: str) -> bool:
+    return bool(_A_MODEL.fullmatch(plain(name)))
+
+
+def without_round(heading: str) -> tuple[str, str]:
+    """`Anna (round 2)` is Anna and 2. Either may be empty."""
+    match = _A_ROUND.fullmatch(heading)
+    return (match[1], str(int(match[2]))) if match else (heading, "")
+
+
+def without_name(heading: str, names: Iterable[str]) -> tuple[str, str] | None:
+    """The longest of the names that starts or ends a heading as whole words, and the rest."""
+    for name in sorted(names, key=len, reverse=True):
+        words = r"[\W_]+".join(map(re.escape, plain(name).split()))
+        for form in (rf"[\W_]*{words}(?![^\W_])(.*)", rf"(.*?)(?<![^\W_]){words}[\W_]*"):
+            if words and (match := re.fullmatch(form, heading, re.IGNORECASE)):
+                return name, match[1].strip(_AROUND_A_NAME)
+    return None
