@@ -153,7 +153,7 @@ def _join_model(found: Ratings, location: Source, columns: str) -> None:
     slides = slides_meant(rows[ITEM], list(values.index))
     if not slides:
         raise InputError(
-            f"None of the items ({quoted(rows[ITEM].unique(), most=3)}) is among the model's slides "
+            f"None of the items ({quoted(rows[ITEM].unique(), most=3)}) is a slide of the model "
             f"({quoted(values.index, most=3)})."
         )
     if _MODEL in map(plain, rows[RATER].unique()):

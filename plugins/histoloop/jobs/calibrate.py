@@ -78,7 +78,6 @@ def calibrate(
             stay together in cross-validation.
     """
     folder = report_folder(output, source, "calibration", *_FILES)
-    local = None if output is None or is_address(output) else Path(output)
     values = slide_values(source)
     chosen = _chosen(measures, values)
     with as_file(grades) as path:
@@ -94,8 +93,9 @@ def calibrate(
     folder.put(RESULT_FILE, dump_result(result))
     if cutoffs:
         log.info("The cut-offs are %s.", folder.put(CUTOFFS_FILE, dump_cutoffs(cutoffs)))
-    elif local and (earlier := local / CUTOFFS_FILE).exists():
-        log.warning("%s is from an earlier run: this one fitted no cut-offs.", earlier)
+    elif output is not None and not is_address(output):
+        # An earlier run's cut-offs would pass for this one's.
+        (Path(output) / CUTOFFS_FILE).unlink(missing_ok=True)
     _log(result, folder.put(PAGE_FILE, page))
     return result
 

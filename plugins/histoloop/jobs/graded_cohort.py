@@ -45,6 +45,11 @@ class Cohort:
         reference = _as_grades(
             score, given[agreed[0]].fillna(middle) if agreed else middle, is_share
         )
+        if split := 0 if is_share or agreed else int((middle != reference).sum()):
+            self.table.notes.append(
+                f"On {split} slides, {score} is split evenly between two grades, and the lower "
+                f"counts. A column '{score} consensus' would settle them."
+            )
         each = people.apply(lambda own: _as_grades(score, own, is_share))
         return Graded(
             measurement=str(measured.name),

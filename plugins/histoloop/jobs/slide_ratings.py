@@ -79,7 +79,7 @@ def _checked(rows: pd.DataFrame, names: Sequence[str], facts: Sequence[str]) -> 
 
 
 def _in_layers(desk: Desk, names: Sequence[str]) -> Iterator[tuple[str, str, str]]:
-    """Each rater, characteristic and value. The rater is the layer's creator, unless it names one."""
+    """Each rater, characteristic and value. A layer is its creator's, unless it names another."""
     known = {plain(name): name for name in names}
     for signed in desk.signed_sets():
         for layer, signature in (without_rater(own) for own in signed.layers):

@@ -109,8 +109,8 @@ def take_census(
 
     Without `classes`, every layer or group is one. Outlines of two classes can be the same object
     only if their names have the same `family`: a scar may well fill most of a cortex. Without
-    `less_outside`, the objects that a run kept outside of stay part of what it searched. A consensus
-    is its class's only source.
+    `less_outside`, the objects that a run kept outside of stay part of what it searched. A
+    consensus is its class's only source.
     """
     agreed, sets = take_consensus(slide, sets, classes, names)
     sources, ignored, removed = _read(sets, classes, names)

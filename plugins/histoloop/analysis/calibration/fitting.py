@@ -77,7 +77,7 @@ def fit_score(own: Graded) -> ScoreFit:
 
 def _obstacle(own: Graded, rho: float | None, *, has_cutoffs: bool) -> str | None:
     if (patients := len(set(own.patients))) < LEAST_PATIENTS:
-        return f"Cut-offs need {LEAST_PATIENTS} graded and measured patients, and there are {patients}."
+        return f"Cut-offs need {LEAST_PATIENTS} patients with a grade and a value, not {patients}."
     if not np.ptp(own.reference):
         return f"Every case has grade {own.reference[0]}."
     if not has_cutoffs:

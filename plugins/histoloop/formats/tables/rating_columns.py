@@ -9,6 +9,7 @@ from histoloop.core.errors import InputError, quoted
 from histoloop.formats.tables.headed import Headed
 from histoloop.formats.tables.headings import (
     ASIDE,
+    PEOPLE,
     STRATUM,
     is_rater_name,
     plain,
@@ -16,6 +17,9 @@ from histoloop.formats.tables.headings import (
     without_name,
     without_round,
 )
+
+_HOLDERS = (PEOPLE, "case|biopsy|specimen|sample|accession", "slide|image|file|wsi|scan")
+_OFTEN_RATED = {"ti", "ptc", "ci", "ct", "cg", "cv", "ifta", "grade", "stage", "fibrosis"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,8 @@ class Columns:
     unused: list[str]
 
 
-def find_columns(table: Headed, hints: Hints) -> Columns:
+def find_columns(table: Headed, hints: Hints, *, is_alone: bool) -> Columns:
+    """`is_alone` says that no other sheet has ratings."""
     cells = table.cells
     roles = {heading: role_of(heading) for heading in cells}
     named = {ITEM: hints.items, STRATUM: hints.strata, RATER: [hints.rater] if hints.rater else []}
@@ -63,18 +68,26 @@ def find_columns(table: Headed, hints: Hints) -> Columns:
     items, values = having(ITEM), having(None, VALUE)
     if len(marked := having(VALUE)) == 1 and (CHARACTERISTIC in facts or _is_bare(marked[0])):
         values = marked
-    if len(facts) and len(items) > 1 and not hints.items:
-        # A column that numbers the rows would make each rating an item of its own.
-        items = [own for own in items if cells[own].duplicated().any()] or items
-    if not cluster and len(items) > 1:
-        coarsest = min(items, key=lambda own: cells[own].nunique())
-        is_nested = cells[coarsest].nunique() < len(cells[items].drop_duplicates())
-        # Glomerulus 1 is in every biopsy, so where names are reused, the first column holds.
-        is_reused = all(cells[own].nunique() < len(cells[items].drop_duplicates()) for own in items)
-        cluster = items[0] if is_reused else coarsest if is_nested else None
     used = [*items, *facts.values(), *having(STRATUM), *values, cluster]
     unused = [own for own in having(*roles.values()) if own not in used]
-    return Columns(items, facts, having(STRATUM), cluster, values, unused)
+    if not hints.items:
+        # A column that numbers the rows would make each rating an item of its own.
+        numbering = [own for own in items if plain(own) in ("id", "no") and cells[own].is_unique]
+        items = [own for own in items if not facts or own not in numbering] or items
+    count = len(cells[items].drop_duplicates())
+    holders = (own for own in sorted(items, key=_size_rank) if cells[own].nunique() < count)
+    cluster = cluster or next(holders, None)
+    # Where one column tells the items apart, it names them. On another sheet, it might not.
+    enough = [own for own in items if is_alone and cells[own].nunique() == count]
+    return Columns(
+        sorted(enough, key=_size_rank)[:1] or items, facts, having(STRATUM), cluster, values, unused
+    )
+
+
+def _size_rank(heading: str) -> int:
+    """A patient holds biopsies, which hold slides, which hold all else."""
+    words = plain(heading)
+    return next((rank for rank, own in enumerate(_HOLDERS) if re.match(own, words)), len(_HOLDERS))
 
 
 def _is_bare(heading: str) -> bool:
@@ -93,8 +106,12 @@ def wide_headings(
     """The rater of each heading, and its characteristic and round where it names them."""
     split = {heading: without_round(heading) for heading in headings}
     bare = list(dict.fromkeys(rest for rest, _ in split.values()))
-    if not any(without_name(own, names) for own in bare):
-        names = _crossed(place, bare)
+    stated = [name for name in names if any(without_name(own, [name]) for own in bare)]
+    try:
+        names = [*stated, *_crossed(place, bare, stated)]
+    except InputError:
+        if not (names := stated):
+            raise
     found = {}
     for heading, (rest, round_) in split.items():
         name, rater = without_name(rest, names) or ("", rest or RATER)
@@ -104,13 +121,13 @@ def wide_headings(
     return found
 
 
-def _crossed(place: str, headings: Sequence[str]) -> list[str]:
+def _crossed(place: str, headings: Sequence[str], names: Sequence[str]) -> list[str]:
     """The characteristics in headings such as `ti A`, `ti B`, `ci A` and `ci B`."""
     for form in (r"(.+?): (.+)", r"(.+?)[\W_]+(.+?)\W*", r"(.+)[\W_]+([^\W_]+)\W*"):
         parts = [match for own in headings if (match := re.fullmatch(form, own))]
         left, right = (list(dict.fromkeys(one[side] for one in parts)) for side in (1, 2))
         if min(len(left), len(right)) > 1 and len(parts) > max(len(left), len(right)) + 1:
-            return right if are_raters(place, left, right, ()) else left
+            return right if are_raters(place, left, right, names) else left
     return []
 
 
@@ -118,13 +135,15 @@ def are_raters(
     place: str, first: Sequence[str], second: Sequence[str], names: Sequence[str]
 ) -> bool:
     """Whether the first names are the raters and the second the characteristics, or the reverse."""
-    known = set(map(plain, names))
-    named = [bool(known.intersection(map(plain, own))) for own in (second, first)]
-    telling = [all(map(is_rater_name, own)) for own in (first, second)]
-    for signs in (named, telling):
-        is_numbered = all(map(str.isdecimal, second)) and signs is telling
-        if signs[0] != signs[1] and not is_numbered:
-            return signs[0]
+    known, sides = set(map(plain, names)), (first, second)
+    named, usual = (
+        [bool(own & set(map(plain, side))) for side in sides[::-1]] for own in (known, _OFTEN_RATED)
+    )
+    # In `A 1` and `A 2`, the numbers may well be rounds.
+    telling = [all(map(is_rater_name, side)) and not "".join(second).isdecimal() for side in sides]
+    for is_first, is_second in (named, telling, usual):
+        if is_first != is_second:
+            return is_first
     raise InputError(
         f"In {place}, are {quoted(first, most=4)} the raters, or {quoted(second, most=4)}? Name "
         "what was rated with --characteristics. Head a repeat as in 'Anna round 2'."

@@ -42,7 +42,7 @@ class Ratings:
 def read_ratings(path: Path, hints: Hints, *, counts: bool | None = None) -> Ratings:
     """`counts` says whether the cells are numbers of raters. By default, rows of one sum are."""
     tables, skipped = _with_ratings(read_headed(path))
-    layouts = [(table, find_columns(table, hints)) for table in tables]
+    layouts = [(table, find_columns(table, hints, is_alone=len(tables) == 1)) for table in tables]
     if counts or (counts is None and len(tables) == 1 and _look_like_counts(*layouts[0])):
         return _counted(*layouts[0])
     sheets = [table.sheet for table in tables] if len(tables) > 1 else []
@@ -109,6 +109,8 @@ def _settle_repeats(found: Ratings, *, has_rounds: bool) -> None:
 
 def _with_ratings(tables: list[Headed]) -> tuple[list[Headed], list[str]]:
     """A sheet of ratings starts as the fullest does. Instructions and keys do not."""
+    if len(tables) == 1:
+        return tables, []
     fullest = max(tables, key=lambda table: int(table.cells.map(len).isin((1, 2)).sum().sum()))
     first = plain(next(iter(fullest.cells)))
     kept = [table for table in tables if first in map(plain, table.cells)]
@@ -144,7 +146,7 @@ def _melted(table: Headed, columns: Columns, hints: Hints, sheets: Sequence[str]
     ]
     if not parts:
         raise InputError(f"No heading of {table.place} names a rater: {quoted(table.cells)}.")
-    rows = pd.concat(parts).sort_index(kind="stable")
+    rows = pd.concat(parts)
     return rows[rows[VALUE] != ""]
 
 
