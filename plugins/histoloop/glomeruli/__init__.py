@@ -1,0 +1,1 @@
+"""Numbering glomeruli across section levels, and scoring them by descriptors."""
