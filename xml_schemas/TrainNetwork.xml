@@ -69,14 +69,36 @@
       <longflag>output_model</longflag>
       <default></default>
     </string>
+    <string-vector>
+      <name>within</name>
+      <label>Only within</label>
+      <description>Learn only inside these layers, such as the cortex. The model remembers them.</description>
+      <longflag>within</longflag>
+      <default></default>
+    </string-vector>
+    <string-vector>
+      <name>outside</name>
+      <label>Only outside</label>
+      <description>Learn only outside these layers, such as glomeruli and tubules.</description>
+      <longflag>outside</longflag>
+      <default></default>
+    </string-vector>
+    <boolean>
+      <name>everywhere</name>
+      <label>Lift the model's limits</label>
+      <description>Do not take over the "Only within" and "Only outside" of the earlier model.</description>
+      <longflag>everywhere</longflag>
+      <default>false</default>
+    </boolean>
     <string-enumeration>
       <name>network</name>
       <label>Network</label>
-      <description>small (the default) suits any computer; large and deeplab need a GPU.</description>
+      <description>small and cells suit any computer, and the outlines decide between them. large and deeplab need a GPU.</description>
       <longflag>network</longflag>
       <default>automatic</default>
       <element>automatic</element>
       <element>small</element>
+      <element>cells</element>
       <element>large</element>
       <element>deeplab</element>
     </string-enumeration>
@@ -153,13 +175,23 @@
       <longflag>working_mpp</longflag>
       <default></default>
     </string>
-    <integer>
+    <string-enumeration>
+      <name>touching</name>
+      <label>Touching</label>
+      <description>Whether objects are kept apart where they touch. With auto, the outlines decide.</description>
+      <longflag>touching</longflag>
+      <default>auto</default>
+      <element>auto</element>
+      <element>yes</element>
+      <element>no</element>
+    </string-enumeration>
+    <string>
       <name>patch_size</name>
       <label>Patch size</label>
-      <description>The side of a training patch, in working pixels. It is rounded up to 32.</description>
+      <description>The side of a training patch, in working pixels. It is rounded up to 32. The default is 224, or 128 for cells.</description>
       <longflag>patch_size</longflag>
-      <default>224</default>
-    </integer>
+      <default></default>
+    </string>
     <string>
       <name>batch_size</name>
       <label>Batch size</label>
@@ -223,13 +255,13 @@
       <longflag>weight_decay</longflag>
       <default>0.01</default>
     </double>
-    <double>
+    <string>
       <name>augment</name>
       <label>Augment</label>
-      <description>How far the stain colours are varied; 0 leaves them alone.</description>
+      <description>How far the stain colours are varied; 0 leaves them alone. The default is 0.15, or 0.3 for cells.</description>
       <longflag>augment</longflag>
-      <default>0.15</default>
-    </double>
+      <default></default>
+    </string>
     <double>
       <name>scale_jitter</name>
       <label>Scale jitter</label>
@@ -247,7 +279,7 @@
     <boolean>
       <name>train_all_layers</name>
       <label>Train all layers</label>
-      <description>Also train the small network's depthwise filters, which makes a step on a processor much slower.</description>
+      <description>Also train the light networks' depthwise filters, which makes a step on a processor much slower.</description>
       <longflag>train_all_layers</longflag>
       <default>false</default>
     </boolean>
