@@ -1,0 +1,59 @@
+"""What each rater has said of a biopsy, gathered from all their sheets for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from histoloop.glomeruli.records import Biopsy, Profile, Study
+from histoloop.glomeruli.sheet_reading import Entry, Filled
+
+
+@dataclass
+class Reading:
+    """One rater's round. A score counts only for the very outlines that its column showed."""
+
+    study: Study
+    biopsy: Biopsy
+    rater: str
+    round: int
+    entries: dict[frozenset[str], Entry] = field(default_factory=dict)
+    damage: float | None = None
+
+    def add(self, sheet: Filled) -> list[str]:
+        """Later sheets win, unless that undoes work. Returns the finished columns that changed."""
+        changed = []
+        for heading, entry in sheet.entries.items():
+            shown = frozenset(self.biopsy.sheets[sheet.id].columns[heading])
+            earlier = self.entries.setdefault(shown, entry)
+            if not entry.is_blank and entry.is_finished >= earlier.is_finished:
+                changed += [heading] * (earlier.is_finished and earlier.values != entry.values)
+                self.entries[shown] = entry
+        self.damage = sheet.damage or self.damage
+        return changed
+
+    def entry(self, profiles: Sequence[Profile]) -> Entry | None:
+        return self.entries.get(_key(profiles))
+
+    def levels(self, glomerulus: Sequence[Profile]) -> list[tuple[Sequence[Profile], Entry | None]]:
+        shown = [[own] for own in glomerulus] if self.study.each_level else [list(glomerulus)]
+        return [(own, self.entry(own)) for own in shown]
+
+    def has_finished(self, glomerulus: Sequence[Profile]) -> bool:
+        return all(entry and entry.is_finished for _, entry in self.levels(glomerulus))
+
+    def is_complete(self) -> bool:
+        glomeruli = self.biopsy.glomeruli().values()
+        lacks_damage = self.study.mode == "ndpss2" and self.damage is None and glomeruli
+        return not lacks_damage and all(map(self.has_finished, glomeruli))
+
+    def unissued(self) -> dict[str, list[Profile]]:
+        columns = self.biopsy.columns(each_level=self.study.each_level)
+        return {heading: own for heading, own in columns.items() if not self.entry(own)}
+
+    def set_aside(self) -> int:
+        """How many filled columns show a glomerulus that has since gained or lost an outline."""
+        current = set(map(_key, self.biopsy.columns(each_level=self.study.each_level).values()))
+        return sum(key not in current and not own.is_blank for key, own in self.entries.items())
+
+
+def _key(profiles: Sequence[Profile]) -> frozenset[str]:
+    return frozenset(own.id for own in profiles)

@@ -1,0 +1,105 @@
+"""Where a scoring study lives: the owner's files, and a tray of sheets for each rater."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Protocol, TypeAlias
+
+from histoloop.core.errors import InputError
+from histoloop.core.files import check_writable, explaining, portable_name, write_whole
+from histoloop.core.layers import Layer
+from histoloop.store.case import Case
+from histoloop.store.locations import Location, is_address
+
+Linker: TypeAlias = Callable[[Sequence[float]], str | None]
+"""The viewer's address of a level-0 box."""
+
+
+class Paper(NamedTuple):
+    name: str
+    open: Callable[[], AbstractContextManager[Path]]
+
+
+class Tray(Protocol):
+    @property
+    def place(self) -> str:
+        """For people."""
+
+    def papers(self) -> list[Paper]:
+        """The oldest first."""
+
+    def put(self, name: str, content: bytes, facts: object = None) -> str:
+        """Store a file in place of any of its name, and say where it is."""
+
+    def show(self, case: Case, name: str, numbers: Layer) -> Linker:
+        """Let the tray's reader view a slide, if possible under this name and with this layer."""
+
+
+class StudyFolder(Protocol):
+    """Nothing is made until a file is stored."""
+
+    @property
+    def owner(self) -> str | None:
+        """Their name as a rater, where the store knows people."""
+
+    def tray(self, inside: str = "") -> Tray:
+        """The owner's own files, or a subfolder of them."""
+
+    def rater_tray(self, rater: str) -> Tray:
+        """Refuses a rater whom the store does not know."""
+
+
+@dataclass(frozen=True)
+class LocalTray:
+    path: Path
+
+    @property
+    def place(self) -> str:
+        return str(self.path)
+
+    def papers(self) -> list[Paper]:
+        with explaining(self.path, "read"):
+            # Spreadsheet programs keep lock files beside an open workbook.
+            paths = [p for p in self.path.glob("[!.~]*") if p.is_file()]
+            paths.sort(key=lambda path: (path.stat().st_mtime_ns, path.name))
+        return [Paper(path.name, partial(_itself, path)) for path in paths]
+
+    def put(self, name: str, content: bytes, facts: object = None) -> str:
+        write_whole(self.path / name, content)
+        return str(self.path / name)
+
+    def show(self, case: Case, name: str, numbers: Layer) -> Linker:
+        """A server's own slide would show its name and its layers, so there is no link to it."""
+        return lambda bounds: None
+
+
+def _itself(path: Path) -> AbstractContextManager[Path]:
+    return nullcontext(path)
+
+
+@dataclass(frozen=True)
+class _LocalStudy:
+    path: Path
+    owner: str | None = None
+
+    def tray(self, inside: str = "") -> Tray:
+        return LocalTray(self.path / inside)
+
+    def rater_tray(self, rater: str) -> Tray:
+        if portable_name(rater) != rater:
+            raise InputError(f"The rater {rater!r} needs a name that a folder can have.")
+        return LocalTray(self.path / "sheets" / rater)
+
+
+def study_folder(output: Location | None, source: object) -> StudyFolder:
+    if output is None and not is_address(source):
+        raise InputError("--output is needed, unless the slides are on a server.")
+    if output is not None and not is_address(output):
+        check_writable(Path(output) / "links.xlsx")
+        return _LocalStudy(Path(output))
+    from histoloop.store.girder.resources import resource_at
+    from histoloop.store.girder.study_folder import GirderStudy
+
+    return GirderStudy(resource_at(str(output or source)), is_chosen=output is not None)
