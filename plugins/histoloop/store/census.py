@@ -34,6 +34,7 @@ from histoloop.store.provenance import (
     searched_area,
     stamp_in,
 )
+from histoloop.store.raters.consensus import Consensus, take_consensus
 from histoloop.store.strays import split_strays
 
 Origin: TypeAlias = Literal["drawn", "corrected", "model"]
@@ -102,14 +103,22 @@ def take_census(
     names: Sequence[str],
     family: Callable[[str], str] = lambda name: "",
     less_outside: bool = True,
+    slide: str = "A slide",
 ) -> Census:
     """People's outlines come first. A model's count where no run that people prefer has looked.
 
     Without `classes`, every layer or group is one. Outlines of two classes can be the same object
     only if their names have the same `family`: a scar may well fill most of a cortex. Without
-    `less_outside`, the objects that a run kept outside of stay part of what it searched.
+    `less_outside`, the objects that a run kept outside of stay part of what it searched. A consensus
+    is its class's only source.
     """
+    agreed, sets = take_consensus(slide, sets, classes, names)
     sources, ignored, removed = _read(sets, classes, names)
+    settled = {name_key(own.name) for own in agreed}
+    sources = [
+        *(_agreed_source(own) for own in agreed if own.area.area),
+        *(source for source in sources if name_key(source.name) not in settled),
+    ]
     by_key: dict[str, ClassObjects] = {}
     # Each family's objects so far, by the run that found them. People's are under no run.
     families: dict[str, dict[str, list[Geometry]]] = defaultdict(lambda: {"": []})
@@ -154,6 +163,11 @@ def _add_searched(
         own, area = by_key[name_key(source.name)], less(source.searched, source.outside)
         if not own.searched.equals_exact(area, 0):
             own.searched = as_area(own.searched | area if own.searched.area else area)
+
+
+def _agreed_source(consensus: Consensus) -> _Source:
+    found = [Found(shape, "drawn", "") for shape in consensus.shapes]
+    return _Source("", consensus.name, found, consensus.area, False, ())
 
 
 def _read(
