@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from histoloop.jobs.import_annotations import import_annotations as import_annotations
     from histoloop.jobs.rank import rank as rank
     from histoloop.jobs.raters import raters as raters
+    from histoloop.jobs.score_glomeruli import score_glomeruli as score_glomeruli
     from histoloop.jobs.segment import SlidesFailed as SlidesFailed
     from histoloop.jobs.segment import segment as segment
     from histoloop.jobs.train import train as train
@@ -48,6 +49,7 @@ _HOMES = {
     "read_model": "models.file",
     "register": "server.register",
     "reporting_to": "core.progress",
+    "score_glomeruli": "jobs.score_glomeruli",
     "segment": "jobs.segment",
     "serve": "server.serve",
     "train": "jobs.train",

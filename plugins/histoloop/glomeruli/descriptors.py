@@ -107,7 +107,9 @@ def _listed(cell: str) -> list[str]:
 
 def _check(path: Path, found: Sequence[Descriptor], mode: Mode) -> None:
     if not 0 < len(questions(found)) <= _MOST or len(found) > _MOST:
-        raise InputError(f"{path} must list and ask between 1 and {_MOST} things in 'scale_{mode}'.")
+        raise InputError(
+            f"{path} must list and ask between 1 and {_MOST} things in 'scale_{mode}'."
+        )
     titles = [q.title for q in questions(found) if q.answer != "binary"]
     titles += [GLOMERULUS, VIEWER, FINISHED, POOR_IMAGE, NOTES, DAMAGE]
     for names in ([own.id for own in found], [*titles, *(own.name for own in found)]):

@@ -103,7 +103,9 @@ def number_new(biopsy: Biopsy, levels: Mapping[str, Level]) -> None:
         for profile, home in zip(outlined_on(biopsy, slide), homes(level), strict=True):
             profile.piece = int(ranks[home])
     links = propose_links(list(levels.values()))
-    links = [k for k in links if LEFT_OUT not in (profiles[k.first].number, profiles[k.second].number)]
+    links = [
+        k for k in links if LEFT_OUT not in (profiles[k.first].number, profiles[k.second].number)
+    ]
     pieces = [(own.slide, own.piece) for own in profiles]
     groups = [[profiles[i] for i in g] for g in chains(links, pieces, [p.number for p in profiles])]
     order = {slide: place for place, slide in enumerate(levels)}

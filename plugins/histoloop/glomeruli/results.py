@@ -63,7 +63,9 @@ def by_rater(study: Study, ratings: pd.DataFrame, damage: pd.DataFrame) -> pd.Da
     ]
     if study.mode == "ndpss2":
         parts.append(damage[damage["round"] == 1].set_index(keys)["value"].rename(DAMAGE))
-    return pd.concat(parts, axis=1).astype(float).reset_index().rename(columns={"cluster": "biopsy"})
+    return (
+        pd.concat(parts, axis=1).astype(float).reset_index().rename(columns={"cluster": "biopsy"})
+    )
 
 
 def by_biopsy(biopsies: Sequence[Biopsy], raters: pd.DataFrame) -> pd.DataFrame:
@@ -84,7 +86,9 @@ def by_descriptor(study: Study, ratings: pd.DataFrame) -> pd.DataFrame:
     unsure = rows.assign(value=rows["value"].between(0, 1, "neither"))
     uncertainty = 100 * unsure.groupby(["characteristic", "item"])["value"].any()
     prevalence, uncertainty = (own.groupby(level=0).mean() for own in (prevalence, uncertainty))
-    titles = {q.descriptor: q.title for q in questions(study.descriptors) if q.answer == "probability"}
+    titles = {
+        q.descriptor: q.title for q in questions(study.descriptors) if q.answer == "probability"
+    }
     table = pd.DataFrame(
         [
             (own.name, own.kind, prevalence.get(own.name), uncertainty.get(titles.get(own, "")))

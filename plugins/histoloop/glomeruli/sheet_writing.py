@@ -31,7 +31,7 @@ _CHOICES: dict[str, Sequence[str | float]] = {
 }
 _GUIDE = (
     "Each column is one glomerulus: the one in the ring. The link under a picture shows it large.",
-    "Fill in what you find, and then set Finished to yes. Only then does an empty cell mean absent.",
+    "Fill in what you find, then set Finished to yes. Only then does an empty cell mean absent.",
     f"If it is no glomerulus, or too damaged to judge, set Finished to '{CANNOT}'.",
     "Save the workbook, and put it back in the folder that it came from. You can do so part way.",
     CAVEAT,

@@ -72,11 +72,8 @@ def sorted_into_biopsies(
         slides.sort(key=lambda slide: _cutting_order(study, slide, cases[slide]))
         code = next((homes[slide] for slide in slides if homes.get(slide) in spare), None)
         biopsy = spare.pop(code) if code else Biopsy(code=codes.pop(), name=name)
-        if not biopsy.sheets and not any(p.is_set_by_hand for p in biopsy.profiles):
-            # Nobody relies on these numbers yet, and other slides call for other links.
-            if biopsy.slides.keys() != set(slides):
-                biopsy.profiles = [own.model_copy(update={"number": None}) for own in biopsy.profiles]
-                biopsy.last_number = 0
+        if biopsy.slides.keys() != set(slides):
+            _forget_proposals(biopsy)
         stains = {s: study.stain_of.get(s) or cases[s].metadata("stain") or "" for s in slides}
         biopsy.name = name
         biopsy.slides = {s: SlideRecord(name=cases[s].name, stain=stains[s]) for s in slides}
@@ -84,6 +81,12 @@ def sorted_into_biopsies(
     for biopsy in spare.values():
         biopsy.slides = {}
     return [*biopsies, *spare.values()]
+
+
+def _forget_proposals(biopsy: Biopsy) -> None:
+    """Other slides call for other links, as long as nobody relies on the numbers."""
+    if not biopsy.sheets and not any(own.is_set_by_hand for own in biopsy.profiles):
+        biopsy.profiles, biopsy.last_number = [], 0
 
 
 def _fresh_codes(taken: set[str], count: int) -> list[str]:
@@ -125,7 +128,7 @@ def read_outlines(
         follow_outlines(biopsy, current)
     if not any(biopsy.outlined() for biopsy in biopsies):
         raise InputError(
-            f"No slide has outlines of glomeruli. Choose with --layers among: {quoted(sorted(seen))}."
+            f"No glomeruli are outlined. Choose --layers among {quoted(sorted(seen))}."
         )
     outlined = {profile.slide for biopsy in biopsies for profile in biopsy.outlined()}
     if bare := [case.name for slide, case in cases.items() if slide not in outlined]:

@@ -58,7 +58,9 @@ class Studio:
 
     def slide(self, key: str) -> Slide:
         if key not in self._slides:
-            self._slides[key] = Scale(self._study.mpp, self._study.override_mpp).open(self._cases[key])
+            self._slides[key] = Scale(self._study.mpp, self._study.override_mpp).open(
+                self._cases[key]
+            )
         return self._slides[key]
 
     def _picture(self, profile: Profile, side_px: int) -> str:
@@ -80,13 +82,17 @@ class Studio:
         log.info("%s (%s).", title, biopsy.code)
         groups[NONE] = [own for own in outlined if not own.number]
         shown = {heading: list(map(self._for_owner, own)) for heading, own in groups.items() if own}
-        maps = [slide_map(self.slide(s), own) for s in biopsy.slides if (own := outlined_on(biopsy, s))]
+        maps = [
+            slide_map(self.slide(s), own) for s in biopsy.slides if (own := outlined_on(biopsy, s))
+        ]
         return glomeruli_page(title, shown, side_px=_CHECK_PX, maps=maps, warnings=warnings)
 
     def _for_owner(self, profile: Profile) -> Shown:
         case = self._cases[profile.slide]
         caption = f"{case.name}, piece {profile.piece + 1}"
-        return Shown(self._picture(profile, 2 * _CHECK_PX), caption, case.viewer_link(frame(profile)))
+        return Shown(
+            self._picture(profile, 2 * _CHECK_PX), caption, case.viewer_link(frame(profile))
+        )
 
     def enter(self, reading: Reading) -> list[Draft]:
         """Record the sheets that a rater lacks. No sheet goes out that the study does not know."""
@@ -119,7 +125,9 @@ class Studio:
                 caption = biopsy.level_name(own) + f", {stain}" * bool(stain)
                 if not (link := linkers[own.slide](frame(own))):
                     link = f"{page}#g{heading}"
-                    large.setdefault(heading, []).append(Shown(self._picture(own, _LARGE_PX), caption))
+                    large.setdefault(heading, []).append(
+                        Shown(self._picture(own, _LARGE_PX), caption)
+                    )
                 jpeg = base64.b64decode(self._picture(own, _SHEET_PX).partition(",")[2])
                 views.setdefault(heading, []).append(View(jpeg, caption, link))
         if large:

@@ -15,7 +15,7 @@ from shapely import Geometry
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.files import read_bytes
 from histoloop.core.progress import report
-from histoloop.formats.tables.writing import write_table
+from histoloop.formats.tables.writing import write_sheets
 from histoloop.glomeruli.descriptors import questions
 from histoloop.glomeruli.link_table import link_table, read_labels
 from histoloop.glomeruli.numbering import Label, correct, label_of, number_new, outlined_on
@@ -197,7 +197,7 @@ class OpenStudy:
             with present[0].open() as path:
                 if sorted(label[:2] for label in read_labels(path, _LINKS)) == wanted:
                     return
-        write_table(content := io.BytesIO(), ".xlsx", table)
+        write_sheets(content := io.BytesIO(), {"links": table})
         self.study.read_tables.append(_digest(content.getvalue()))
         self.save()
         tray.put(_LINKS, content.getvalue())

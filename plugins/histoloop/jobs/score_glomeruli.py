@@ -137,7 +137,9 @@ def score_glomeruli(
     return GlomerulusScores(links, progress, new_sheets, is_finished, ratings, biopsies)
 
 
-def _scheme(known: Study | None, mode: Mode | None, file: Location | None, each_level: bool) -> Study:
+def _scheme(
+    known: Study | None, mode: Mode | None, file: Location | None, each_level: bool
+) -> Study:
     """What the sheets ask can change only until there are raters."""
     mode = mode or (known.mode if known else "original")
     if known and not file and mode == known.mode:

@@ -19,6 +19,10 @@ _GLOMERULI = re.compile(
 )
 
 
+def names_glomeruli(name: str) -> bool:
+    return bool(_GLOMERULI.fullmatch(re.sub("[_-]", " ", name_key(name))))
+
+
 def layer_summary(objects: Objects, columns: Columns, *, radius_um: float) -> Summary:
     summary: Summary = {}
     for layer, rows in objects.layers():
@@ -52,9 +56,7 @@ def count_shares(objects: Objects, nesting: Nesting, together: Sequence[str]) ->
 
     An object that lies within one of another kind is the same thing outlined twice.
     """
-    names = spellings(together) or [
-        name for name in objects.names if _GLOMERULI.fullmatch(re.sub("[_-]", " ", name_key(name)))
-    ]
+    names = spellings(together) or list(filter(names_glomeruli, objects.names))
     if len(names) < 2:
         return {}
     layers = [objects.named(name) for name in names]

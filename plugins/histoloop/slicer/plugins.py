@@ -10,6 +10,7 @@ PLUGINS = {
     "ExtractFeaturesFromAnnotations": ("features.features", "Measure and compare"),
     "ScoreBanff": ("banff.banff", "Score a kidney biopsy (Banff)"),
     "CompareRaters": ("raters.raters", "Compare raters"),
+    "ScoreGlomeruli": ("score_glomeruli.score_glomeruli", "Score glomeruli"),
     "ImportAnnotations": ("import_annotations.import_annotations", "Import annotations"),
     "ExportAnnotations": ("export_annotations.export_annotations", "Export annotations"),
     "IngestAperioXML": ("presets.ingest_aperio_xml", "Import ImageScope XML"),

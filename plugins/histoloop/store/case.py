@@ -10,6 +10,8 @@ from histoloop.slides.slide import Slide
 if TYPE_CHECKING:
     import pandas as pd
 
+    from histoloop.store.girder.numbers import NumberLayer
+
 
 @runtime_checkable
 class Case(Protocol):
@@ -40,6 +42,9 @@ class Case(Protocol):
 
     def metadata(self, key: str) -> str | None:
         """A fact that the store keeps about the slide, such as its patient."""
+
+    def number_layer(self, study: str) -> "NumberLayer | None":
+        """The layer in which people correct a study's numbers, if there can be one."""
 
     def viewer_link(self, bounds: Sequence[float]) -> str | None:
         """An address that shows a level-0 box (left, top, right, bottom), if there is a viewer."""

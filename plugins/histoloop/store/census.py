@@ -11,7 +11,7 @@ import shapely
 from shapely import Geometry
 
 from histoloop.core.geometry import as_area, merged
-from histoloop.core.layers import DOUBTS, IGNORE, Layer, Shape, name_key
+from histoloop.core.layers import HINTS, IGNORE, Layer, Shape, name_key
 from histoloop.formats.context import Notes
 from histoloop.formats.masks.meaning import interpreted, is_bare_mask
 from histoloop.formats.naming import with_names
@@ -206,7 +206,7 @@ def _sources(
     homes = {name_key(name) for name in (*classes, *(layer.name for layer in layers))}
     output = {name_key(layer.name) for layer in layers if is_model_output(layer)}
     for layer in layers:
-        if name_key(layer.name) == DOUBTS or (
+        if name_key(layer.name) in HINTS or (
             not layer.shapes and (layer.overlays or layer.heatmap)
         ):
             continue

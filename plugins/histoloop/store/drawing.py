@@ -11,7 +11,7 @@ from shapely import Geometry
 from histoloop.core.errors import InputError
 from histoloop.core.geometry import enclosed
 from histoloop.core.layers import (
-    DOUBTS,
+    HINTS,
     MARKS,
     REVIEWED,
     SLIDE_REVIEWED,
@@ -94,7 +94,7 @@ def read_drawing(place: str, layers: Sequence[Layer], *, ignore: str) -> Drawing
             unnamed += [shape for shape in layer.shapes if not has_group(shape)]
             if grouped := tuple(filter(has_group, layer.shapes)):
                 named.append(replace(layer, name=grouped[0].group, shapes=grouped))
-        elif name_key(layer.name) != DOUBTS:
+        elif name_key(layer.name) not in HINTS:
             named.append(layer)
     has_output = any(map(is_model_output, layers))
     is_raw = has_output and reviewed is None and not removed and not unnamed

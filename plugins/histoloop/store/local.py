@@ -78,6 +78,9 @@ class LocalCase:
     def metadata(self, key: str) -> str | None:
         return None
 
+    def number_layer(self, study: str) -> None:
+        """Without a viewer, the study's table serves."""
+
     def viewer_link(self, bounds: Sequence[float]) -> str | None:
         return None
 

@@ -43,6 +43,11 @@ def write_table(file: IO[bytes], ending: str, frame: pd.DataFrame) -> None:
         writer.write(file, ending)
 
 
+def write_sheets(file: IO[bytes], frames: Mapping[str, pd.DataFrame]) -> None:
+    """A workbook with a sheet for each table."""
+    write_workbook(file, [_page(name, _arrow(frame)) for name, frame in frames.items()])
+
+
 class TableWriter:
     """Takes rows slide by slide and keeps them on disk, so that a cohort need not fit in memory.
 

@@ -20,6 +20,7 @@ from histoloop.slides.slide import Slide
 from histoloop.store.girder import imports
 from histoloop.store.girder.annotations import ItemAnnotations
 from histoloop.store.girder.metadata import save_summary
+from histoloop.store.girder.numbers import NumberLayer, blind_copy
 from histoloop.store.girder.palette import offer_classes
 from histoloop.store.girder.raters import GirderDesk, warn_if_outdated
 from histoloop.store.girder.resources import Resource
@@ -100,6 +101,15 @@ class GirderCase:
     def viewer_link(self, bounds: Sequence[float]) -> str:
         box = ",".join(str(round(edge)) for edge in bounds)
         return f"{self._item.connection.viewer}#?image={self._item.id}&bounds={box},0"
+
+    def number_layer(self, study: str) -> NumberLayer | None:
+        return NumberLayer(self._item, study) if self._folder.is_writable else None
+
+    def blind_copy(
+        self, name: str, numbers: Layer, workshop: Resource, home: Resource
+    ) -> "GirderCase | None":
+        copy = blind_copy(self._item, name, numbers, workshop, home)
+        return copy and GirderCase((name,), copy, Neighbours(home))
 
     def finished(self, job: str) -> str | None:
         if self._annotations.has_run_of(job):

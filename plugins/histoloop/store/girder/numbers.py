@@ -59,7 +59,9 @@ def blind_copy(
         remove = partial(client.delete, f"file/{file.id}")
         connection.persist(doing, rename if file.id == shown else remove)
     if keys := list(record.get("meta", {})):
-        connection.persist(doing, partial(client.sendRestRequest, "DELETE", f"{path}/metadata", json=keys))
+        connection.persist(
+            doing, partial(client.sendRestRequest, "DELETE", f"{path}/metadata", json=keys)
+        )
     try:
         connection.get(f"{path}/tiles", doing)
     except InputError:

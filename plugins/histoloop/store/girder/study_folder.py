@@ -61,7 +61,9 @@ class GirderStudy:
         try:
             user = self.connection.get("resource/lookup", "find a rater", path=f"/user/{login}")
         except InputError as error:
-            raise InputError(f"A rater is a user's login, such as {self.owner!r}. {error}") from None
+            raise InputError(
+                f"A rater is a user's login, such as {self.owner!r}. {error}"
+            ) from None
         if user.get("login") != login:
             raise InputError(f"No user has the login {login!r}.")
         return str(user["_id"])
@@ -78,7 +80,9 @@ class GirderStudy:
             stamp = stamp_in(record.get("meta"), _KEY)
             if stamp and self._anchor.id in (stamp.get("for"), record["_id"]):
                 if record.get("creatorId") != self._me["_id"]:
-                    raise InputError(f"{record['name']!r} is another's study. Only they can run it.")
+                    raise InputError(
+                        f"{record['name']!r} is another's study. Only they can run it."
+                    )
                 return Resource(self.connection, record)
         return None
 
@@ -92,7 +96,9 @@ class GirderStudy:
         return self.found
 
     def folder(self, kind: str, parent: str, name: str, meta: Record | None = None) -> Resource:
-        make = partial(self.connection.client.createFolder, parent, name, "", kind, False, True, meta)
+        make = partial(
+            self.connection.client.createFolder, parent, name, "", kind, False, True, meta
+        )
         return Resource(self.connection, self.connection.persist(f"make the folder {name!r}", make))
 
     def restrict(self, folder: Resource, rights: Mapping[str, int], *, deep: bool = False) -> None:
@@ -145,7 +151,8 @@ class GirderTray:
             # The copy is stripped where no rater can see it.
             private = self._study.tray()
             assert isinstance(private, GirderTray)
-            return case.blind_copy(name, numbers, private._copies, self._copies)
+            if copy := case.blind_copy(name, numbers, private._copies, self._copies):
+                return copy.viewer_link
         return lambda bounds: None
 
     @cached_property
