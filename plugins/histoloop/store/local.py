@@ -81,6 +81,9 @@ class LocalCase:
     def all_metadata(self) -> Mapping[str, object]:
         return {}
 
+    def number_layer(self, study: str) -> None:
+        """Without a viewer, the study's table serves."""
+
     def viewer_link(self, bounds: Sequence[float]) -> str | None:
         return None
 
