@@ -17,11 +17,9 @@ from histoloop.core.version import VERSION
 from histoloop.jobs.asks import ask_of
 
 JOBS = (
-    *("train", "segment", "rank", "evaluate", "features", "fetch-features", "banff"),
+    *("train", "segment", "rank", "evaluate", "features", "fetch-features"),
+    *("banff", "calibrate", "raters", "agreement", "glomeruli"),
     *("convert", "import-annotations", "export-annotations"),
-    "raters",
-    *("agreement", "calibrate"),
-    "glomeruli",
     *("demo", "serve", "register"),
 )
 

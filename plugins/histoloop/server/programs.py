@@ -43,7 +43,7 @@ class Programs:
 
 def install(folder: Path) -> Programs:
     """Install what is missing. A run that was cut short is made good by the next."""
-    programs = Programs(folder.absolute())
+    programs = Programs(folder.resolve())
     recipe = [(INSIDE / name).read_bytes() for name in ("requirements.txt", "build_viewer.py")]
     # A Python environment cannot be moved, nor outlive its interpreter.
     version = hashlib.sha256(repr([recipe, programs.folder, sys.base_prefix]).encode()).digest()

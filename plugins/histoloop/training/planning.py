@@ -28,6 +28,8 @@ _WIDEST_CELL_UM = 30
 # Large regions are told apart by their texture, which is lost at a coarser scale.
 _COARSEST_MPP = 4.0
 _NESTED_SHARE = 0.2
+# The share of a class's objects that hold another's, and the fewest that are no slip of the pen.
+_HOLDING_SHARE, _FEWEST_HOLDING = 0.01, 3
 _SEPARATE_SHARE = 0.8
 _LARGEST_OBJECT_PX = 384
 
@@ -129,6 +131,8 @@ def arrange_heads(
         for pair in combinations(range(len(classes)), 2)
         if (classes[pair[0]] in apart) != (classes[pair[1]] in apart)
         or _overlap(examples, classes[pair[0]], classes[pair[1]]) > _NESTED_SHARE
+        or _holds(examples, classes[pair[0]], classes[pair[1]])
+        or _holds(examples, classes[pair[1]], classes[pair[0]])
     }
     groups: list[list[int]] = []
     for index in range(len(classes)):
@@ -168,6 +172,17 @@ def _overlap(examples: Sequence[Example], first: str, second: str) -> float:
             shared += unit * shapely.area(shapely.intersection(ones[one], others[other])).sum()
             totals += unit * shapely.area(ones).sum(), unit * shapely.area(others).sum()
     return float(shared / totals.min()) if totals.min() else 0.0
+
+
+def _holds(examples: Sequence[Example], outer: str, inner: str) -> bool:
+    """Few leukocytes lie in capillaries, and yet those few are what people count."""
+    holding = count = 0
+    for example in examples:
+        outers, inners = (_array(example.objects.get(name, ())) for name in (outer, inner))
+        own, held = shapely.STRtree(inners).query(outers, "contains")
+        holding += len(np.unique(own[shapely.area(inners[held]) < shapely.area(outers[own]) / 2]))
+        count += len(outers)
+    return holding >= max(_FEWEST_HOLDING, _HOLDING_SHARE * count)
 
 
 def _are_separate_objects(examples: Sequence[Example], names: Sequence[str], mpp: float) -> bool:
