@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from girder_client import GirderClient
@@ -22,7 +23,7 @@ from histoloop.formats.dsa import to_document
 from support import command
 
 PROGRAMS = Path(__file__).parents[1] / ".server"
-SUCCESS, ERROR, CANCELLED = 3, 4, 5
+RUNNING, SUCCESS, ERROR, CANCELLED = 2, 3, 4, 5
 
 
 def need(*programs):
@@ -57,6 +58,16 @@ class Archive:
         client = GirderClient(apiUrl=f"{self.site}/api/v1")
         client.authenticate(login, password)
         return client
+
+    def undo_start(self, job):
+        """As slicer_cli_web does, now and then, when it saves its copy of a job that is new."""
+        (path,) = set(re.findall(r'"(/[^"]+\.sock)"', (self.home / "logs/mongodb.log").read_text()))
+        script = (
+            "import sys, bson, pymongo; pymongo.MongoClient(sys.argv[1]).girder.job.update_one("
+            "{'_id': bson.ObjectId(sys.argv[2])}, {'$set': {'status': 0}})"
+        )
+        address = f"mongodb://{quote(path, safe='')}"
+        subprocess.run([PROGRAMS / "python/bin/python", "-c", script, address, job], check=True)
 
     @cached_property
     def admin(self):

@@ -74,6 +74,17 @@ def test_heads_follow_how_the_classes_lie():
     )
 
 
+@pytest.mark.parametrize(("inside", "heads"), [(1, [(0, 1)]), (4, [(0,), (1,)])])
+def test_a_few_cells_in_vessels_get_a_head_of_their_own_but_one_slip_does_not(inside, heads):
+    vessels = [disc(100 * x, 100, 20) for x in range(1, 25)]
+    cells = [disc(100 * x, 100 if x <= inside else 300, 5) for x in range(1, 29)]
+    names = ["vessel", "cell"]
+
+    arranged = arrange_heads([example(vessel=vessels, cell=cells)], names, 1, apart=names)
+
+    assert [head.classes for head in arranged] == heads
+
+
 def test_samples_of_regions_are_not_taken_for_separate_objects():
     samples = {"tumour": [disc(300, 300, 70)], "stroma": [disc(600, 300, 70)]}
     slide = example(region=shapely.union(*samples.values())[0], **samples)

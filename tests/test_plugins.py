@@ -7,7 +7,7 @@ import sys
 import pytest
 from slicer_cli_web.cli_utils import as_model, get_cli_parameters
 
-from archive import CANCELLED, ERROR, SUCCESS, Person, eventually
+from archive import CANCELLED, ERROR, RUNNING, SUCCESS, Person, eventually
 from histoloop import InputError, Recipe, read_model
 from histoloop.slicer.arguments import job_arguments, read_words
 from histoloop.slicer.plugins import PLUGINS, xml_file
@@ -140,7 +140,7 @@ def test_a_folder_runs_as_the_servers_own_batch(person, colour_model, tmp_path):
     assert [len(person.layers(item)) for item in items] == [2, 2]
 
 
-def test_a_cancelled_training_stops_soon_and_keeps_its_best_model(person, tmp_path):
+def test_a_cancelled_training_stops_soon_and_keeps_its_best_model(archive, person, tmp_path):
     item = person.upload(write_slide(tmp_path / "a.tif", red=[ONE, TWO]))["itemId"]
     person.draw(item, "red", ONE, TWO)
     job = person.submit("TrainNetwork", inputFolder=person.study, minutes="30", patch_size="64")
@@ -150,6 +150,8 @@ def test_a_cancelled_training_stops_soon_and_keeps_its_best_model(person, tmp_pa
         return progress.get("message") == "Training" and progress["current"] > 0
 
     eventually(is_learning)
+    archive.undo_start(job)
+    eventually(lambda: person.job(job)["status"] == RUNNING, 30)
     person.client.put(f"job/{job}/cancel")
     ended = person.outcome(job)
 

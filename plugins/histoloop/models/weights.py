@@ -1,5 +1,6 @@
 """Where a network's first weights come from: ImageNet, or an earlier model."""
 
+import logging
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,9 @@ from histoloop.models.file import Model
 from histoloop.models.networks import Network, build_network
 
 _HUB_FILE = "model.safetensors"
+
+# timm warns of the classifier's weights, which no encoder uses. We check the others ourselves.
+logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
 
 
 def imagenet_file(network: NetworkName, folder: Path | None = None) -> Path:

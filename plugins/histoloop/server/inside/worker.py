@@ -9,10 +9,11 @@ import select
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 from celery.exceptions import Ignore
-from girder_worker.utils import JobStatus
+from girder_worker.utils import JobStatus, StateTransitionException
 from slicer_cli_web.girder_worker_plugin import direct_docker_run
 from slicer_cli_web.girder_worker_plugin.cli_progress import CLIProgressCLIWriter
 
@@ -23,7 +24,13 @@ _INTERRUPTED = 130
 
 def is_cancelled(task: Any) -> bool:
     """The stock worker asks the broker, which always takes a second."""
-    return task.job_manager.refreshStatus() in (JobStatus.CANCELING, JobStatus.CANCELED)
+    status = task.job_manager.refreshStatus()
+    # slicer_cli_web saves its copy of a new job whole, which can undo our start. Such a job could
+    # then neither succeed nor fail.
+    if status == JobStatus.INACTIVE:
+        with suppress(StateTransitionException):
+            task.job_manager.updateStatus(JobStatus.RUNNING)
+    return status in (JobStatus.CANCELING, JobStatus.CANCELED)
 
 
 def run_plugin(task: Any, container_args: list[object], **_: object) -> None:
