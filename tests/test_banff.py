@@ -3,6 +3,7 @@
 import json
 from itertools import product
 
+import cv2
 import numpy as np
 import pandas as pd
 import pytest
@@ -24,7 +25,7 @@ from histoloop.grading.measuring import measure
 from histoloop.grading.scoring import adequacy, grades
 from histoloop.jobs.banff_layers import Reading
 from histoloop.store.provenance import Run, stamped
-from support import aperio, disc, run, write_layers, write_slide
+from support import aperio, disc, paint, run, write_layers, write_slide
 
 CORTEX = box(0, 0, 1000, 1000)
 MICRON = PixelSize(1, 1)
@@ -172,7 +173,7 @@ def test_a_missing_layer_is_unknown_and_an_empty_one_is_none():
     assert graded("ct", tubule=[CORTEX]).reason == "there is no layer of atrophic tubules"
     assert graded("ct", tubule=[CORTEX], atrophic=[]).grade == 0
     assert graded("ct", tubule=[], atrophic=[]).reason == "the cortex has no tubules"
-    assert graded("ptc", capillary=[], leukocyte=[]).reason == "the cortex has no capillaries"
+    assert "has no capillaries" in graded("ptc", capillary=[], leukocyte=[]).reason
     assert graded("ci", cortex=[], fibrosis=[]).reason == "the slide has no cortex"
     assert graded("ci", fibrosis=[shapely.LineString([(0, 0), (9, 9)])]).grade is None
     for own in measured(vein=[]).values.values():
@@ -198,6 +199,53 @@ def test_peoples_outlines_outrank_a_models():
     assert values(found, cortex=[band(120)])[columns.CORTEX] == pytest.approx(1.2)
     assert values(found, ignore=[band(10)])[columns.CORTEX] == pytest.approx(0.9)
     assert values(found, tubules, tubules=[band(10, 20)])[columns.ATROPHY] == 0
+
+
+def test_a_cortex_with_its_structures_and_scars_cut_out_is_whole():
+    areas = {
+        "glomerulus": row_of(10, 100),
+        "tubule": row_of(6, 300),
+        "atrophic": [disc(900, y, 30) for y in (300, 400, 500, 600)],
+    }
+    structures = shapely.union_all(np.concatenate(list(areas.values())))
+    scar = band(20, 80) - structures
+
+    result = values(cortex=[band(80) - structures], fibrosis=[scar], **areas)
+
+    assert (result[columns.CORTEX], result[columns.GLOMERULI]) == pytest.approx((1, 10))
+    assert result[columns.ATROPHY] == pytest.approx(40)
+    assert result[columns.FIBROTIC] == pytest.approx(scar.area / 1e4)
+    # A hole around a fold stays one.
+    fold = box(5, 50, 145, 350)
+    assert values(cortex=[CORTEX - fold], **areas)[columns.GLOMERULI] == 8
+
+
+def test_a_territory_beside_the_cortex_is_not_taken_for_none():
+    beside = {"cortex": [band(60)], "fibrosis": [band(40, 60)]}
+
+    assert "beside the cortex" in graded("ci", **beside).reason
+    assert graded("ci", **beside, medulla=[band(40, 60)]).grade == 0
+    assert graded("ci", cortex=[band(60)], fibrosis=[band(1, 60), band(20, 80)]).grade == 0
+
+
+def test_which_vessels_count_as_arteries():
+    def count(*sets, **areas):
+        return values(*sets, cortex=[CORTEX], **areas)[columns.ARTERIES]
+
+    arcuate = [disc(1050, 500, 100)]
+    assert count(artery=row_of(1, 100, 10), arterioles=row_of(3, 300)) == 1
+    assert count(arterioles=row_of(3, 300)) is None
+    assert (count(artery=arcuate), count(by_model(artery=arcuate))) == (1, 0)
+
+
+def test_every_kind_of_leukocyte_counts_and_each_cell_once():
+    cells = vessels(5)["leukocyte"]
+    found = by_model(leukocyte=cells[:3], lymphocyte=cells[:2], monocytes=cells[3:])
+
+    result = values(found, cortex=[CORTEX], capillary=vessels(0)["capillary"])
+
+    assert result[columns.MOST_IN_CAPILLARY] == 5
+    assert result[columns.LEUKOCYTE_AREA] == pytest.approx(5 * cells[0].area / 1e4)
 
 
 def test_which_leukocytes_a_capillary_holds():
@@ -275,6 +323,20 @@ def test_kpmp_layers_in_nameless_xml(slide):
     assert (row[columns.GLOMERULI], row[columns.ARTERIES]) == (3, 1)
     assert row[columns.SCLEROTIC] == pytest.approx(100 / 3)
     assert all(own.grade is None for own in result.slides[0].scores.values())
+
+
+def test_without_a_pixel_size_only_areas_and_densities_are_unknown(tmp_path):
+    cv2.imwrite(slide := tmp_path / "a.png", paint(1000, 1000))
+    areas = {"cortex": [CORTEX], "fibrosis": [band(30)], "gloms": row_of(3, 500), **vessels(5)}
+    write_layers(slide.with_suffix(".json"), **areas)
+
+    (result,) = banff(slide, output=tmp_path).slides
+
+    assert result.summary() == "ti unknown, ptc2, ci2, ct unknown"
+    for column in (columns.CORTEX, columns.GLOMERULAR_DENSITY):
+        assert "no pixel size" in result.measurements[column].reason
+    assert "µm" not in (tmp_path / "a.banff.html").read_text()
+    assert banff(slide, output=tmp_path, mpp=2).table[columns.CORTEX][0] == pytest.approx(4)
 
 
 def test_a_folder_gets_a_table_and_reports_and_a_bad_slide_stops_no_other(tmp_path):

@@ -15,7 +15,7 @@ from biopsies import Grades, draw_biopsy, write_biopsy
 from histoloop import InputError, banff, calibrate
 from histoloop.analysis.agreement.curves import auc
 from histoloop.analysis.calibration.youden import cross_validated, folds_of, youden_cutoffs
-from histoloop.grading.columns import INTERSTITIUM, LEUKOCYTE_AREA
+from histoloop.grading.columns import INFLAMED, INTERSTITIUM, LEUKOCYTE_AREA
 from histoloop.grading.cutoffs import read_cutoffs
 from histoloop.store.girder.listing import slides_at
 from support import write_slide
@@ -72,12 +72,13 @@ def test_the_cut_offs_are_the_best_that_rise(cases):
 def test_a_fold_is_graded_without_its_own_grades_and_patients_stay_whole():
     patients = np.arange(40) % 13
     folds = folds_of(patients, GRADES)
-    altered = np.where(folds == 0, 3 - GRADES, GRADES)
+    halves = folds % 2
+    altered = np.where(halves == 0, GRADES.clip(max=1), GRADES)
 
-    honest, other = (cross_validated(NOISY, own, folds) for own in (GRADES, altered))
+    honest, other = (cross_validated(NOISY, own, halves) for own in (GRADES, altered))
 
     assert len(set(zip(patients, folds, strict=True))) == 13 and len(set(folds)) == 10
-    assert (honest == other)[folds == 0].all() and (honest != other).any()
+    assert (honest == other)[halves == 0].all() and (honest != other).any()
 
 
 def test_the_area_under_the_curve_and_delongs_error():
@@ -104,7 +105,7 @@ def test_a_cohort_with_two_pathologists_patients_and_egfr(fit, tmp_path):
     ti, outcome = result.scores["ti"], result.clinical["eGFR"]
     assert ti.pathologists == ["<A>", "Ben"] and ti.patients == 20 and ti.counts == [11, 10, 10, 9]
     assert ti.spearman.rho.value == pytest.approx(stats.spearmanr(NOISY, GRADES + ben)[0])
-    assert list(result.clinical) == ["eGFR"] and "split evenly" in result.notes[0]
+    assert list(result.clinical) == ["eGFR"] and "between two grades" in result.notes[0]
     x, y, z = (own.reshape(20, 2).mean(axis=1) for own in (NOISY, egfr, NOISY[::-1] ** 2))
     line, ours = stats.linregress(x, y), outcome.measurements[LEUKOCYTE_AREA].regression
     slope = ours.slopes[LEUKOCYTE_AREA]
@@ -132,6 +133,41 @@ def test_one_row_for_each_pathologist_and_other_spellings_give_the_same(fit):
         assert cutoffs(result) == pytest.approx([1.45, 3.45, 5.45])
         assert result.scores["ti"].cross_validated.kappa.value == 1
     assert fit(tables[2]).scores["ti"].steps["1"].auc.value == 1
+
+
+def test_a_transplant_units_other_columns_are_no_pathologists_and_no_patients(fit):
+    other, halves = np.arange(40) % 4, np.arange(40) % 2
+    table = {
+        "Donor": np.array(["living", "deceased"])[halves],
+        "Biopsy type": np.array(["protocol", "indication"])[halves],
+        "ti": GRADES,
+        "ti model": other,
+        "ci": GRADES[::-1],
+        "ci+ct": 2 * other,
+        "ptc": GRADES,
+        "g+ptc": other,
+        "C4d ptc": other,
+        "ptc extent": "focal",
+        "eGFR at 1 year": 90 - NOISY,
+    }
+
+    result = fit(table)
+
+    assert [own.pathologists for own in result.scores.values()] == [["pathologist"]] * 2
+    assert cutoffs(result) == pytest.approx([1.45, 3.45, 5.45])
+    assert result.patient_column is None and list(result.clinical) == ["eGFR at 1 year"]
+    assert fit(table | {"Donor ID": other, "Recipient": SLIDES}).patient_column == "Recipient"
+
+
+def test_a_territory_is_calibrated_where_there_are_no_cells(tmp_path):
+    table = pd.DataFrame({"slide": SLIDES, LEUKOCYTE_AREA: None, INFLAMED: AREAS, "ti": GRADES})
+    table.assign(ci=GRADES, **{INTERSTITIUM: None}).to_csv(both := tmp_path / "t.csv", index=False)
+
+    result = calibrate(both, grades=both, output=tmp_path)
+
+    assert result.scores["ti"].measurement == INFLAMED and not result.clinical
+    assert cutoffs(result) == pytest.approx([1.45, 3.45, 5.45])
+    assert "not 0" in result.not_in_file["ci"]
 
 
 def test_a_grade_with_no_case_is_null_and_never_given(fit, tmp_path):
@@ -202,16 +238,16 @@ def test_bad_input_is_explained_and_writes_nothing(fit, tmp_path, grades, option
 def test_banff_takes_the_cut_offs_that_were_fitted_to_its_own_table(tmp_path):
     (slides := tmp_path / "slides").mkdir()
     for n in (0, 1):
-        layers = draw_biopsy(Grades(ti=n), columns=6, rows=2)
+        layers = draw_biopsy(Grades(ti=n), columns=6, rows=3)
         write_biopsy(slides / f"{n}.tif", layers, mpp=2, outlined=True)
     banff(slides, output=tmp_path)
     table = pd.concat([pd.read_csv(tmp_path / "banff.csv")] * 6).assign(slide=SLIDES[:12])
-    table.to_csv(tmp_path / "m.csv", index=False)
-    pd.DataFrame({"slide": SLIDES[:12], "ti": [0, 1] * 6}).to_csv(tmp_path / "g.csv", index=False)
+    table.assign(**{"ti Anna": [0, 1] * 6}).to_csv(both := tmp_path / "m.csv", index=False)
 
-    calibrate(tmp_path / "m.csv", grades=tmp_path / "g.csv", output=tmp_path, name="Our lab")
+    result = calibrate(both, grades=both, output=tmp_path, name="Our lab")
     banff(slides, output=tmp_path, cutoffs=tmp_path / "cutoffs.json")
 
+    assert list(result.scores) == ["ti"] and result.scores["ti"].pathologists == ["Anna"]
     scored = pd.read_csv(tmp_path / "banff.csv")
     assert list(scored["ti score"]) == [0, 1] and set(scored["ti cut-offs"]) == {"Our lab"}
 

@@ -93,6 +93,12 @@ def test_a_model_keeps_to_the_limits_of_its_training(slide, limited_model):
         count()
 
 
+def test_a_limit_that_is_an_open_line_is_not_taken_for_an_empty_one(slide, colour_model):
+    write_layers(slide.with_suffix(".anot"), cortex=[shapely.LineString([(0, 0), (500, 600)])])
+    with pytest.raises(InputError, match="only points or open lines"):
+        histoloop.segment(slide, model=colour_model, within="cortex")
+
+
 @pytest.mark.parametrize("options", [{"within": "red"}, {"within": "cortex", "outside": "Cortex"}])
 def test_limits_that_contradict_are_refused(slide, colour_model, options):
     with pytest.raises(InputError, match="both"):

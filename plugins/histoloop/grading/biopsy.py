@@ -13,10 +13,11 @@ from histoloop.core.arrays import Geometries, Mask
 from histoloop.core.geometry import as_area, merged, objects_of, polygons_of
 from histoloop.core.grid import PixelSize
 from histoloop.grading.areas import are_repeats, filled, lie_in, middles
-from histoloop.grading.roles import STRUCTURES, Role, plain
+from histoloop.grading.roles import STRUCTURES, TERRITORIES, Role, plain
 
 _MAY_BE_DOTS: tuple[Role, ...] = ("glomeruli", "sclerotic", "arteries", "leukocytes")
-_TOUCHING_UM = 2
+_TOUCHING_UM, _TOUCHING_PX = 2, 4
+_SLIVER = 0.02
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Biopsy:
     """A role without a layer is unknown. One with an empty layer has no such objects."""
 
     def __init__(
-        self, layers: Iterable[Outlines], pixel_size: PixelSize, ignored: Geometry
+        self, layers: Iterable[Outlines], pixel_size: PixelSize | None, ignored: Geometry
     ) -> None:
         self.layers = [usable for layer in layers if (usable := layer.usable())]
         self.pixel_size = pixel_size
@@ -98,16 +99,44 @@ class Biopsy:
     def cortex(self) -> Geometry:
         """A person's medulla outranks any cortex, and any cortex outranks a model's medulla."""
         cortex = merged(self.shapes("cortex").tolist())
-        if any("interstitium" in plain(layer.name) for layer in self.layers_of("cortex")):
+        if self._is_interstitium(cortex):
             cortex = self._with_structures(cortex)
         excluded = self.shapes("medulla")[~self.are_found("medulla")]
         return as_area(cortex - merged(excluded.tolist()) - self._ignored)
 
+    def beside(self, cortex: Geometry, role: Role) -> Geometry:
+        """A territory that only adjoins the cortex, less what is known to be no cortex."""
+        shapes = self.shapes(role)
+        shapely.prepare(cortex)
+        touching = merged(shapes[shapely.dwithin(cortex, shapes, self._touching)].tolist())
+        if not touching.area or (touching & cortex).area > _SLIVER * touching.area:
+            return shapely.Polygon()
+        return as_area(touching - merged(self.shapes("medulla").tolist()) - self._ignored)
+
+    @property
+    def _touching(self) -> float:
+        return _TOUCHING_UM / self.pixel_size.mean if self.pixel_size else _TOUCHING_PX
+
+    def _is_interstitium(self, cortex: Geometry) -> bool:
+        """By its name, or because the structures are cut out of it, as in any mask of labels."""
+        if any("interstitium" in plain(layer.name) for layer in self.layers_of("cortex")):
+            return True
+        if not shapely.get_num_interior_rings(polygons_of(cortex)).any():
+            return False
+        whole = filled(cortex)
+        kinds = self.shapes("glomeruli", "sclerotic"), self.shapes("tubules", "atrophic")
+        return any(
+            2 * lie_in(cortex, points).sum() < lie_in(whole, points).sum()
+            for points in map(middles, kinds)
+        )
+
     def _with_structures(self, interstitium: Geometry) -> Geometry:
         """KPMP outlines the interstitium, so the cortex is that with what it surrounds."""
         structures = self.shapes(*STRUCTURES)
-        points, reach = middles(structures), _TOUCHING_UM / self.pixel_size.mean
-        cortex = _without_holes_around(interstitium, points)
+        points, reach = middles(structures), self._touching
+        # In a mask, a territory takes the place of the interstitium.
+        beside = [self.beside(interstitium, role) for role in TERRITORIES]
+        cortex = _without_holes_around(merged([interstitium, *beside]), points)
         medulla = merged(self.shapes("medulla").tolist())
         shapely.prepare([cortex, medulla])
         beside = structures[~shapely.contains(cortex, structures)]

@@ -6,6 +6,9 @@ Score: TypeAlias = Literal["ti", "ptc", "ci", "ct"]
 SCORES: tuple[Score, ...] = ("ti", "ptc", "ci", "ct")
 
 SLIDE = "slide"
+SEARCHED = "least searched (% of cortex)"
+GRADE, CUTOFFS, BASIS, REMARK = OF_EACH_SCORE = "score", "cut-offs", "from", "remark"
+"""What follows the name of a score in the headings of its columns."""
 
 CORTEX = "cortex area (mm²)"
 GLOMERULI = "glomeruli (count)"

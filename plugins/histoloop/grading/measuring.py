@@ -11,15 +11,17 @@ from shapely import Geometry
 
 from histoloop.core.arrays import Geometries
 from histoloop.core.geometry import merged
+from histoloop.core.grid import PixelSize
 from histoloop.grading import columns
-from histoloop.grading.areas import box_sides, covered_area, lie_in_any
+from histoloop.grading.areas import box_sides, covered_area, lie_in, lie_in_any
 from histoloop.grading.biopsy import Biopsy
 from histoloop.grading.capillaries import LENGTHWISE_RATIO, are_lengthwise, holders
 from histoloop.grading.infiltrate import infiltrate
-from histoloop.grading.roles import STRUCTURES, WORDS, Role, plain
+from histoloop.grading.roles import STRUCTURES, TERRITORIES, WORDS, Role, plain
 
 ARTERY_UM = 50
 """In a layer that also holds arterioles, an artery is at least this wide."""
+_LEAST_GRADED = 0.05
 _VASCULAR: tuple[Role, ...] = ("capillaries", "leukocytes")
 
 
@@ -57,11 +59,14 @@ def measure(biopsy: Biopsy) -> Measured:
     return survey.result
 
 
+def _is_of_arterioles(layer: str) -> bool:
+    return plain(layer) in ("arteriole", "arterioles")
+
+
 class _Survey:
     def __init__(self, biopsy: Biopsy) -> None:
         self.biopsy = biopsy
         self.result = Measured()
-        self._mm2 = biopsy.pixel_size.area / 1e6
         self._interstitial_areas: dict[Geometry, float] = {}
 
     def methods(self) -> dict[str, Callable[[], Measurement]]:
@@ -84,6 +89,16 @@ class _Survey:
                 lambda loads: 100 * np.count_nonzero(loads) / len(loads)
             ),
         }
+
+    @property
+    def _pixel_size(self) -> PixelSize:
+        if not self.biopsy.pixel_size:
+            raise _Unknown("the slide states no pixel size, and none was given")
+        return self.biopsy.pixel_size
+
+    @property
+    def _mm2(self) -> float:
+        return self._pixel_size.area / 1e6
 
     def _need(self, *roles: Role) -> None:
         if missing := [WORDS[role] for role in roles if not self.biopsy.has(role)]:
@@ -124,10 +139,22 @@ class _Survey:
     def _share_of_cortex(self, role: Role) -> Measurement:
         ground = self._ground(role)
         self._need_areas(role)
-        # A model's cells never overlap, and are too many to check for it.
-        apart = self.biopsy.are_found(role) if role == "leukocytes" else None
-        area = covered_area(self.biopsy.shapes(role), ground, apart=apart)
-        return self._on(ground, 100 * area / ground.area)
+        # One class of a model's cells never overlaps, and they are too many to check for it.
+        is_apart = role == "leukocytes" and len(self.biopsy.layers_of(role)) == 1
+        apart = self.biopsy.are_found(role) if is_apart else None
+        share = covered_area(self.biopsy.shapes(role), ground, apart=apart) / ground.area
+        if role in TERRITORIES and share < _LEAST_GRADED:
+            self._need_none_beside(role)
+        return self._on(ground, 100 * share)
+
+    def _need_none_beside(self, role: Role) -> None:
+        """It may have been cut out of the cortex's outline, and then 0 would be wrong."""
+        cortex = self.biopsy.cortex
+        if self.biopsy.beside(cortex, role).area > _LEAST_GRADED * cortex.area:
+            raise _Unknown(
+                f"the {WORDS[role]} lies beside the cortex and not in it; extend the cortex over "
+                "it, or mark it as medulla, capsule or ignore"
+            )
 
     def _kinds_of_glomeruli(self, ground: Geometry | None) -> tuple[int, int]:
         """The open and the sclerotic. One that is outlined in both layers is sclerotic."""
@@ -156,10 +183,18 @@ class _Survey:
         return self._on(ground, share) if ground else Measurement(share)
 
     def _arteries(self) -> Measurement:
-        arteries, points = self.biopsy.objects("arteries", self._counting_ground("arteries"))
-        layers = self.biopsy.layers_of("arteries")
+        layers = [la for la in self.biopsy.layers_of("arteries") if not _is_of_arterioles(la.name)]
+        if not layers:
+            raise _Unknown("there is no layer of arteries")
+        arteries, points = self.biopsy.objects("arteries", None)
+        is_artery = lie_in_any(np.concatenate([layer.shapes for layer in layers]), points)
+        if (ground := self._counting_ground("arteries")) is not None:
+            # The largest lie where the cortex meets the medulla, so a person's count anywhere.
+            drawn = self.biopsy.shapes("arteries")[~self.biopsy.are_found("arteries")]
+            is_artery &= lie_in(ground, points) | lie_in_any(drawn, points)
+        arteries, points = arteries[is_artery], points[is_artery]
         if mixed := [layer.shapes for layer in layers if "arteriole" in plain(layer.name)]:
-            width = box_sides(arteries).min(axis=1) * self.biopsy.pixel_size.mean
+            width = box_sides(arteries).min(axis=1) * self._pixel_size.mean
             is_small = lie_in_any(np.concatenate(mixed), points) & (width < ARTERY_UM)
             if is_small.any():
                 self.result.notes.append(
@@ -210,7 +245,7 @@ class _Survey:
             return measurement
         ground = self._ground("leukocytes")
         points = shapely.get_coordinates(self._free_leukocytes(ground))
-        area = self.result.inflamed = infiltrate(points, ground, self.biopsy.pixel_size)
+        area = self.result.inflamed = infiltrate(points, ground, self._pixel_size)
         return self._on(ground, 100 * area.area / ground.area, is_estimate=True)
 
     @cached_property
@@ -231,5 +266,5 @@ class _Survey:
 
     def _of_loads(self, summary: Callable[[NDArray[np.intp]], float | np.generic]) -> Measurement:
         if not len(loads := self._capillary_loads):
-            raise _Unknown("the cortex has no capillaries")
+            raise _Unknown("the cortex has no capillaries that are cut across")
         return self._on(self._ground(*_VASCULAR), np.asarray(summary(loads)).item())

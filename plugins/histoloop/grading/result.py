@@ -44,22 +44,22 @@ class BanffResult:
         return {"format": _FORMAT, "use": _USE, **asdict(self)}
 
     def row(self) -> dict[str, object]:
-        """Our grades' headings say `score`, so that they are not taken for a pathologist's."""
+        """The cells of its row in the table, and its metadata on a server."""
         row: dict[str, object] = {columns.SLIDE: self.slide}
-        row |= {f"{score} score": own.grade for score, own in self.scores.items()}
+        row |= {f"{score} {columns.GRADE}": own.grade for score, own in self.scores.items()}
         row["adequacy"] = self.adequacy.verdict
         row |= {column: own.value for column, own in self.measurements.items()}
         inflamed = self.measurements[columns.INFLAMED]
         source = "leukocytes (estimate)" if inflamed.is_estimate else "layer"
         row["inflamed territory from"] = None if inflamed.value is None else source
         searched = [own.searched for own in self.measurements.values() if own.searched is not None]
-        row["least searched (% of cortex)"] = min(searched, default=None)
+        row[columns.SEARCHED] = min(searched, default=None)
         worst = self.most_affected_capillary
         row["most affected capillary"] = worst and worst.link
         for score, own in self.scores.items():
-            row[f"{score} cut-offs"] = own.cutoffs
-            row[f"{score} from"] = own.measurement
-            row[f"{score} remark"] = own.reason or own.note
+            row[f"{score} {columns.CUTOFFS}"] = own.cutoffs
+            row[f"{score} {columns.BASIS}"] = own.measurement
+            row[f"{score} {columns.REMARK}"] = own.reason or own.note
         return row
 
     def summary(self) -> str:

@@ -52,15 +52,17 @@ _TERRITORY = "( (territory|areas?|regions?|cortex))?"
 # Whole names only: a glomerular tuft is no glomerulus, and arteriosclerosis is no artery.
 _USUAL: dict[Role, str] = {
     "cortex": "((renal|kidney) )?cortex|cortical interstitium",
-    "medulla": "(renal )?(medulla|capsule)|medullary interstitium",
+    "medulla": "(renal |inner |outer )?medulla|(renal )?capsule|medullary interstitium",
     "glomeruli": f"((normal|healthy|open|viable|non ?{_SCLEROTIC}|segmentally sclerotic) )?"
     f"{_GLOMERULI}",
     "sclerotic": f"{_SCLEROTIC}( {_GLOMERULI})?",
-    "tubules": "((normal|healthy|proximal|distal|non ?atrophic) )?tubul(es?|us|i)",
+    "tubules": "((normal|healthy|(proximal|distal)( convoluted)?|non ?atrophic) )?tubul(es?|us|i)"
+    "|collecting ducts?",
     "atrophic": "atrophi(c|ed)( tubul(es?|us|i))?|tubular atrophy",
     "arteries": "arter(y|ies)( (and )?arterioles?)?|arterioles?",
     "veins": "veins?",
-    "leukocytes": "(leu[ck]ocyte|lymphocyte|(inflammatory|immune) cell)s?",
+    "leukocytes": "((leu[ck]o|lympho|mono|granulo)cyte|(neutro|eosino)phil|macrophage"
+    "|(inflammatory|immune|plasma) cell)s?",
     "capillaries": "(peritubular )?capillar(y|ies)|ptcs?",
     "inflamed": f"(inflamed|(interstitial )?inflammation){_TERRITORY}",
     "fibrotic": f"(fibrotic|(interstitial )?fibrosis|ifta){_TERRITORY}",

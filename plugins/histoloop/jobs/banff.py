@@ -10,7 +10,7 @@ import pandas as pd
 import shapely
 
 from histoloop.core.errors import InputError, failures, quoted
-from histoloop.core.grid import Window
+from histoloop.core.grid import PixelSize, Window
 from histoloop.core.progress import report
 from histoloop.grading.biopsy import Biopsy
 from histoloop.grading.cutoffs import NAMED, Cutoffs, read_cutoffs
@@ -36,6 +36,7 @@ from histoloop.jobs.options import (
 from histoloop.models.runtime import Device
 from histoloop.reports.banff import banff_page
 from histoloop.reports.pictures import surroundings
+from histoloop.slides.slide import Slide
 from histoloop.store.case import Case
 from histoloop.store.places import as_file
 
@@ -52,6 +53,7 @@ _SLIDE = Ask(
     "Slide", "Or a folder, under Advanced.", True, "slide", "inputImageFile", or_folder=_FOLDER
 )
 _USUAL_LAYERS = KidneyLayers()
+_PICTURE_MPP = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -168,15 +170,16 @@ def _score_all(
 def _score(
     case: Case, chain: Chain, cutoffs: Sequence[Cutoffs], target: BanffOutput
 ) -> BanffResult:
-    slide = chain.scale.open(case)
-    chain.scale.warn_if_unused(slide)
-    sets, biopsy = chain.run(case, slide.pixel_size)
+    slide, pixel_size = _open(case, chain)
+    sets, biopsy = chain.run(case, pixel_size)
     unused = chain.reading.unused(sets)
     if not biopsy.layers:
         raise InputError(
             f"{case.name} has no layer named as part of a kidney (its layers: {quoted(unused)}). "
             "Give the models, or say which layer is which, as with --cortex."
         )
+    if unused:
+        log.warning("%s: not used, as no part of a kidney: %s.", case.name, quoted(unused))
     measured = measure(biopsy)
     result = BanffResult(
         case.name,
@@ -191,6 +194,19 @@ def _score(
     target.add(result, banff_page(result, slide, biopsy, measured))
     case.save_summary(METADATA_KEY, result.row())
     return result
+
+
+def _open(case: Case, chain: Chain) -> tuple[Slide, PixelSize | None]:
+    """Shares and counts need no pixel size. A nominal one then sets only the pictures' fields."""
+    try:
+        slide = chain.scale.open(case)
+    except InputError:
+        if chain.stages or chain.scale.mpp or case.scan().pixel_size:
+            raise
+        log.warning("%s states no pixel size. Areas and densities need --mpp.", case.name)
+        return Scale(_PICTURE_MPP, False).open(case), None
+    chain.scale.warn_if_unused(slide)
+    return slide, slide.pixel_size
 
 
 def _partial_cortex(biopsy: Biopsy, extent: Window) -> list[str]:

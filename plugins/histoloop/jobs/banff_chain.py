@@ -9,6 +9,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Literal, TypeAlias, cast
 
+import shapely
+
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.geometry import polygons_of
 from histoloop.core.grid import PixelSize
@@ -91,7 +93,9 @@ class Chain:
     device: Device
     threads: int | None
 
-    def run(self, case: Case, pixel_size: PixelSize) -> tuple[dict[str, list[Layer]], Biopsy]:
+    def run(
+        self, case: Case, pixel_size: PixelSize | None
+    ) -> tuple[dict[str, list[Layer]], Biopsy]:
         """The slide's layers afterwards. A stage whose ground is unchanged is not run again."""
         biopsy = self.reading.biopsy(sets := case.annotation_sets(), pixel_size)
         for stage in self.stages:
@@ -143,7 +147,7 @@ def _limits(step: Step, biopsy: Biopsy, slide: str) -> tuple[list[Layer], list[L
     name = min(layer.name for layer in biopsy.layers_of("cortex"))
     structures = biopsy.layers_of(*STRUCTURES) if step == "cell" else []
     return [Layer(name, tuple(map(Shape, polygons_of(biopsy.cortex))))], [
-        Layer(own.name, tuple(map(Shape, own.shapes)))
+        Layer(own.name, tuple(map(Shape, own.shapes[shapely.area(own.shapes) > 0])))
         for own in sorted(structures, key=lambda own: own.name)
     ]
 

@@ -30,11 +30,11 @@ class KidneyLayers:
         medulla: What is not cortex. By default medulla, capsule and medullary_interstitium.
         glomeruli: By default glomerulus, gloms and non_globally_sclerotic_glomeruli.
         sclerotic: By default sclerotic, sclerotic glomerulus and globally_sclerotic_glomeruli.
-        tubules: By default tubule, and healthy, proximal or distal tubule.
+        tubules: By default tubule, healthy, proximal or distal tubule, and collecting duct.
         atrophic: By default atrophic and atrophic tubule.
         arteries: By default artery and arteries/arterioles.
         veins: By default vein.
-        leukocytes: By default leukocyte, lymphocyte and inflammatory cell.
+        leukocytes: By default leukocyte, inflammatory cell, and kinds such as lymphocyte.
         capillaries: By default capillary, peritubular capillary and ptc.
         inflamed: Inflamed territory, not single cells. By default inflamed and inflammation.
         fibrotic: Fibrotic territory. By default fibrotic, fibrosis and IFTA.
@@ -67,7 +67,7 @@ class Reading:
     names: Sequence[str]
     """For nameless layers."""
 
-    def biopsy(self, sets: Mapping[str, Sequence[Layer]], pixel_size: PixelSize) -> Biopsy:
+    def biopsy(self, sets: Mapping[str, Sequence[Layer]], pixel_size: PixelSize | None) -> Biopsy:
         classes = [name for name in self._names_in(sets) if self.roles.of(name)]
         census = take_census(
             sets, classes=classes, names=self.names, family=self.roles.family, less_outside=False

@@ -46,7 +46,7 @@ class BanffOutput:
     ) -> tuple[pd.DataFrame, str]:
         """The table, and where the report is."""
         table = pd.DataFrame([result.row() for result in results])
-        counts = [column for column in table if column.endswith((" score", "(count)"))]
+        counts = [column for column in table if column.endswith((columns.GRADE, "(count)"))]
         counts.remove(columns.MEAN_IN_CAPILLARY)
         kinds = dict.fromkeys(columns.MEASUREMENTS, "float64") | dict.fromkeys(counts, "Int64")
         table = table.astype(kinds)

@@ -14,8 +14,8 @@ from histoloop.analysis.calibration.results import Calibration, ScoreFit
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.layers import name_key
 from histoloop.formats.tables.slide_values import numbers_in
-from histoloop.grading.columns import CALIBRATED_ON, MEASUREMENTS, SCORES
-from histoloop.grading.cutoffs import Cutoffs, Rule, Threshold, dump_cutoffs
+from histoloop.grading.columns import CALIBRATED_ON, MEASUREMENTS, SCORES, Score
+from histoloop.grading.cutoffs import BANFF, Cutoffs, Rule, Threshold, dump_cutoffs
 from histoloop.jobs.arguments import Names, job, name_list
 from histoloop.jobs.asks import Ask
 from histoloop.jobs.graded_cohort import Cohort, read_cohort
@@ -120,10 +120,7 @@ def _measured(
         raise InputError(
             f"The grades have no column for {quoted(missing)}, which --measures names."
         )
-    present = {name_key(column): column for column in values}
-    usual = {
-        str(s): present[name_key(c)] for s, c in CALIBRATED_ON.items() if name_key(c) in present
-    }
+    usual = {str(score): own for score in SCORES if (own := _usual_column(values, score))}
     columns = {s: c for s, c in (usual | dict(chosen)).items() if s in (cohort.scores or [s])}
     if unmeasured := [score for score in cohort.scores if score not in columns]:
         cohort.table.notes.append(f"Nothing is known to measure {quoted(unmeasured)}.")
@@ -133,6 +130,14 @@ def _measured(
             f"in {[*cohort.scores, 'ci'][0]}=collagen. There are {quoted(values, most=20)}."
         )
     return {s: numbers_in(values, column, "the measurements") for s, column in columns.items()}
+
+
+def _usual_column(values: pd.DataFrame, score: Score) -> str | None:
+    """What the three models give, or Banff's own measurement if more slides have that."""
+    present = {name_key(column): str(column) for column in values}
+    wanted = map(name_key, (CALIBRATED_ON[score], BANFF.scores[score].measurement))
+    found = [present[key] for key in wanted if key in present]
+    return max(found, key=lambda column: values[column].ne("").sum(), default=None)
 
 
 def _calibration(

@@ -1,7 +1,7 @@
 """A cohort's measurements, joined to the table of pathologists' grades."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +10,10 @@ import pandas as pd
 from histoloop.analysis.calibration.fitting import Graded
 from histoloop.core.columns import ITEM
 from histoloop.core.errors import InputError, quoted
-from histoloop.formats.tables.grades import GradeTable
+from histoloop.formats.tables.grades import GradeTable, score_in
 from histoloop.formats.tables.headed import Headed, read_headed
-from histoloop.formats.tables.headings import is_individual, plain, role_of, without_name
+from histoloop.formats.tables.headings import is_individual, plain, role_of
+from histoloop.grading import columns
 from histoloop.grading.columns import SCORES
 from histoloop.grading.cutoffs import BANFF_STRICT
 from histoloop.jobs.slide_values import slides_meant
@@ -47,7 +48,7 @@ class Cohort:
         )
         if split := 0 if is_share or agreed else int((middle != reference).sum()):
             self.table.notes.append(
-                f"On {split} slides, {score} is split evenly between two grades, and the lower "
+                f"On {split} slides, the middle {score} lies between two grades, and the lower "
                 f"counts. A column '{score} consensus' would settle them."
             )
         each = people.apply(lambda own: _as_grades(score, own, is_share))
@@ -82,13 +83,13 @@ def read_cohort(
     clinical: Sequence[str],
 ) -> Cohort:
     tops = {score: _BANFF_TOP if score in SCORES else _HIGHEST_GRADE for score in scores}
-    found, tables = GradeTable(), read_headed(path)
+    found, tables = GradeTable(), map(_without_ours, read_headed(path))
     joined = [(table, own) for table in tables if len(own := _slides(table, slides, found.notes))]
     if not joined:
         raise InputError(f"No column of {path} names the slides ({quoted(slides, most=3)}).")
     for name in filter(None, [patient, *clinical]):
         next((table for table, _ in joined if table.column(name)), joined[0][0]).needed(name)
-    graded = [table for table, _ in joined if any(without_name(own, tops) for own in table.cells)]
+    graded = [table for table, _ in joined if any(score_in(own, tops) for own in table.cells)]
     for table, own in joined:
         taken = found.add_grades(table, own, tops, table.sheet if len(graded) > 1 else "")
         found.add_patients(table, own, patient)
@@ -104,6 +105,16 @@ def read_cohort(
             "--measures, as in stage=collagen."
         )
     return cohort
+
+
+def _without_ours(table: Headed) -> Headed:
+    """People add their grades to ScoreBanff's table, whose own are no pathologist's."""
+    ours = [f"{score} {word}" for score in SCORES for word in columns.OF_EACH_SCORE]
+    signs = (*columns.MEASUREMENTS, *(own for own in ours if own.endswith(columns.CUTOFFS)))
+    if not any(map(table.column, signs)):
+        return table
+    found = map(table.column, (*ours, *columns.MEASUREMENTS, columns.SEARCHED))
+    return replace(table, cells=table.cells.drop(columns=list(filter(None, found))))
 
 
 def _slides(table: Headed, slides: Sequence[str], notes: list[str]) -> "pd.Series[str]":

@@ -64,6 +64,11 @@ class Limits:
             sets, classes=self.names, names=names, family=name_key, less_outside=False
         )
         areas = {own.name: areas_of([found.shape for found in own.found]) for own in census.classes}
+        if open_ := [own.name for own in census.classes if own.found and not areas[own.name]]:
+            raise MissingLayer(
+                f"its layer {quoted(open_)} has only points or open lines, and the model works "
+                f"{self}. Outline an area"
+            )
         if missing := [name for name in self.names if name not in areas]:
             raise MissingLayer(
                 f"it has no layer {quoted(missing)}, and the model works {self}. Segment or draw "

@@ -41,6 +41,7 @@ def banff_page(result: BanffResult, slide: Slide, biopsy: Biopsy, measured: Meas
         lesions=_LESIONS,
         words=WORDS,
         shown=_shown,
+        is_to_scale=bool(biopsy.pixel_size),
         overviews=list(_overviews(slide, biopsy, measured)),
         capillary=capillary,
         details=list(_details(slide, biopsy)),

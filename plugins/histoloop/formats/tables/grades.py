@@ -1,7 +1,7 @@
 """Pathologists' grades of slides, with the patients and their clinical values."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from histoloop.core.layers import name_key
 from histoloop.formats.tables.headed import Headed
 from histoloop.formats.tables.headings import (
     is_individual,
+    is_model_name,
     plain,
     role_of,
     without_name,
@@ -23,11 +24,15 @@ from histoloop.formats.tables.numbers import read_numbers
 _Value = TypeVar("_Value", str, float)
 
 _ONLY_RATER = "pathologist"
+_DONOR_KINDS = 6
 _FILLER = re.compile(r"(?i)\b(banff|score|grade)\b|%|\bpercent(age)?\b")
 _PERCENT = re.compile(r"(?i)%|(?<![^\W_])(percent(age)?|pct)(?![^\W_])")
 _NO_GRADE = re.compile(r"[-.\N{EN DASH}x]?")
 _DERIVED = ("mean", "average", "median", "sd", "sum", "total", "difference", "comment", "note")
-_NOT_CLINICAL = re.compile(r".*\b(id|no|nr|number|code|date|year|time|timestamp|mrn)")
+# Such as `g+ptc`, `ci/ct`, `C4d ptc` and `ptc extent`. Other short words may be initials.
+_OTHER_LESION = re.compile(r"(?i)\+|\b(c[it]|g)/(c[it]|ptc)|c4d|ifta\b|extent|multilayer|\bmvi\b")
+_NOT_CLINICAL = re.compile(r".*\b(id|no|nr|number|code|date|timestamp|mrn)")
+_RECIPIENT = re.compile(r"(patient|recipient|pat|pt)s?( ?(id|no|nr|number|name|code))?|mrn")
 _LIMIT = re.compile(r"[<>≤≥]=? *")
 
 
@@ -54,11 +59,14 @@ class GradeTable:
         cells, used = _by_score(table.cells.loc[slides.index]), []
         raters = next((cells[own] for own in cells if role_of(own) == RATER), None)
         for heading in cells:
-            if not (found := without_name(heading, tops)):
+            if not (found := score_in(heading, tops)):
                 continue
             score, rest = found
             used.append(heading)
             if plain(rest) in _DERIVED or without_round(rest)[1] not in ("", "1"):
+                continue
+            if _OTHER_LESION.search(heading) or is_model_name(_FILLER.sub("", rest)):
+                self.notes.append(f"{heading!r} is not taken for a pathologist's {score}.")
                 continue
             name = _FILLER.sub("", without_round(rest)[0].replace("_", " ")).strip(" ()[]-:,")
             is_share = bool(_PERCENT.search(heading) or cells[heading].str.contains("%").any())
@@ -71,9 +79,7 @@ class GradeTable:
         return used
 
     def add_patients(self, table: Headed, slides: "pd.Series[str]", named: str | None) -> None:
-        usual = [own for own in table.cells if is_individual(own)]
-        usual += [own for own in table.cells if re.fullmatch(r"(case|biopsy)( \w+)?", plain(own))]
-        if column := table.column(named) if named else next(iter(usual), None):
+        if column := table.column(named) if named else _patient_column(table.cells):
             self.patient_column = column
             for row, slide in slides.items():
                 if patient := name_key(table.cells.at[row, column]):
@@ -92,8 +98,9 @@ class GradeTable:
             numbers = bare.map(
                 read_numbers(bare, f"the column {column!r} of {table.place}")
             ).dropna()
+            is_year = "year" in plain(column) and numbers.between(1900, 2100).all()
             is_quantity = 2 * len(numbers) > len(cells) and not set(numbers) <= {0, 1, 2, 3}
-            if not named and not is_quantity:
+            if not named and (is_year or not is_quantity):
                 continue
             for row, value in numbers.items():
                 _keep(self.clinical.setdefault(column, {}), slides[row], value, table, row, column)
@@ -101,6 +108,25 @@ class GradeTable:
                 self.notes.append(f"In {column!r}, these are left out: {quoted(odd)}.")
             if len(limits := cells[cells != bare].unique()):
                 self.notes.append(f"In {column!r}, these count as their limit: {quoted(limits)}.")
+
+
+def score_in(heading: str, scores: Collection[str]) -> tuple[str, str] | None:
+    """The score that a heading such as `Banff ti score` is about, and its other words."""
+    bare = _FILLER.sub("", heading.replace("_", " "))
+    return without_name(heading, scores) or without_name(bare, scores)
+
+
+def _patient_column(cells: pd.DataFrame) -> str | None:
+    """The likeliest. `Donor` may say only living or deceased, and `Biopsy type` is no name."""
+    headings = [
+        own for own in cells if plain(own) != "donor" or cells[own].nunique() > _DONOR_KINDS
+    ]
+    kinds = (
+        [own for own in headings if _RECIPIENT.fullmatch(plain(own))],
+        [own for own in headings if is_individual(own)],
+        [own for own in headings if role_of(own) == ITEM and re.match("case|biopsy", plain(own))],
+    )
+    return next((kind[0] for kind in kinds if kind), None)
 
 
 def _by_score(cells: pd.DataFrame) -> pd.DataFrame:
