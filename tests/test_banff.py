@@ -339,6 +339,17 @@ def test_without_a_pixel_size_only_areas_and_densities_are_unknown(tmp_path):
     assert banff(slide, output=tmp_path, mpp=2).table[columns.CORTEX][0] == pytest.approx(4)
 
 
+def test_a_mask_of_labels_is_scored(slide):
+    labels = np.ones((1000, 1000), np.uint8)
+    labels[:, 700:], labels[100:200, 100:200], labels[400:500, 800:900] = 2, 3, 3
+    cv2.imwrite(slide.with_name("a_mask.png"), labels)
+
+    (result,) = banff(slide, output=slide.parent, names="cortex,fibrosis,glomerulus").slides
+
+    assert result.scores["ci"].value == pytest.approx(29, abs=0.1) and not result.unused_layers
+    assert result.measurements[columns.GLOMERULI].value == 2
+
+
 def test_a_folder_gets_a_table_and_reports_and_a_bad_slide_stops_no_other(tmp_path):
     (tmp_path / "more").mkdir()
     for name, own in {"a.tif": Grades(), "more/<a>.tif": Grades(ptc=1, ci=3, ct=3)}.items():

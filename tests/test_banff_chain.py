@@ -155,7 +155,9 @@ def test_models_that_do_not_fit_are_refused(slide, models):
     first, second, third = models.values()
     exclusive = write_colour_model(slide.with_name("e.model"), names=CELLS, whole_objects=True)
     territory = write_colour_model(slide.with_name("t.model"), names=("leukocyte", "inflamed"))
+    apart = write_colour_model(slide.with_name("a.model"), names=("cortex", "fibrosis"))
     for options, cause in (
+        ({"compartment_model": apart}, "territories are no cortex"),
         ({"compartment_model": third}, "should find cortex, but 3.model finds 'capillary'"),
         ({"structure_model": second}, "no layer of cortex"),
         ({"compartment_model": first, "cell_model": third}, "no layer of tubules"),

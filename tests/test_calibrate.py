@@ -105,7 +105,7 @@ def test_a_cohort_with_two_pathologists_patients_and_egfr(fit, tmp_path):
     ti, outcome = result.scores["ti"], result.clinical["eGFR"]
     assert ti.pathologists == ["<A>", "Ben"] and ti.patients == 20 and ti.counts == [11, 10, 10, 9]
     assert ti.spearman.rho.value == pytest.approx(stats.spearmanr(NOISY, GRADES + ben)[0])
-    assert list(result.clinical) == ["eGFR"] and "between two grades" in result.notes[0]
+    assert list(result.clinical) == ["eGFR"] and "(slides: ti 3)" in result.notes[-1]
     x, y, z = (own.reshape(20, 2).mean(axis=1) for own in (NOISY, egfr, NOISY[::-1] ** 2))
     line, ours = stats.linregress(x, y), outcome.measurements[LEUKOCYTE_AREA].regression
     slope = ours.slopes[LEUKOCYTE_AREA]
@@ -123,16 +123,18 @@ def test_one_row_for_each_pathologist_and_other_spellings_give_the_same(fit):
     tables = [
         {"ti": GRADES},
         {"Banff ti score": [f"ti{n}" for n in GRADES]},
-        {"ti A": 3 - GRADES, "ti consensus": GRADES},
+        {"Total inflammation (ti)": [f"{n}*" for n in GRADES], "ti B": "ND", "ti mean": 0},
+        {"ti mean": GRADES + (GRADES == 1) / 2},
         {"ti % A": np.array([0, 0, 20, 60])[GRADES], "ti % B": np.array([18, 20, 32, 42])[GRADES]},
-        long.assign(ti=np.tile(GRADES, 2)),
+        long.assign(**{"ti (0-3)": np.tile(GRADES, 2)}),
         long.assign(feature="ti", value=np.tile(GRADES, 2)),
     ]
-    for table in tables[:2] + tables[3:]:
+    for table in tables:
         result = fit(table)
         assert cutoffs(result) == pytest.approx([1.45, 3.45, 5.45])
         assert result.scores["ti"].cross_validated.kappa.value == 1
-    assert fit(tables[2]).scores["ti"].steps["1"].auc.value == 1
+    agreed = fit({"ti A": 3 - GRADES, "ti consensus": GRADES, "ti % B": 50})
+    assert agreed.scores["ti"].steps["1"].auc.value == 1 and "'B' are not used" in agreed.notes[0]
 
 
 def test_a_transplant_units_other_columns_are_no_pathologists_and_no_patients(fit):

@@ -62,18 +62,23 @@ def load_stages(
                 f"--{step}-model should find {wanted}, but {path.name} finds {quoted(names)}. "
                 f"Choose another, or say which class is which, as with --{_FINDS[step][0]}."
             )
-        if step == "cell":
-            _check_cell_model(card, roles, path.name)
+        _check_heads(step, card, roles, path.name)
     if twice := [name for name, count in classes.items() if count > 1]:
         raise InputError(f"Two models find {quoted(twice)}, so one would replace the other's work.")
     return stages
 
 
-def _check_cell_model(card: ModelCard, roles: Roles, name: str) -> None:
+def _check_heads(step: Step, card: ModelCard, roles: Roles, name: str) -> None:
     """Refuse a model whose outlines would look right and give too low a grade."""
     for head in card.heads:
         own = {roles.of(card.class_names[index]) for index in head.classes}
-        if not own.isdisjoint(TERRITORIES):
+        has_territory = not own.isdisjoint(TERRITORIES)
+        if has_territory and "cortex" in own:
+            raise InputError(
+                f"{name} has learned that its territories are no cortex, so they would not count. "
+                "Train it again, on slides where the outline of the cortex takes them in."
+            )
+        if has_territory and step == "cell":
             raise InputError(
                 f"{name} finds a territory, but as --cell-model it sees no tubules, which belong "
                 "to one. Train that class in the model of compartments or of structures."

@@ -10,6 +10,7 @@ import numpy as np
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.grid import PixelSize
 from histoloop.core.layers import IGNORE, MARKS, Layer, name_key, spellings
+from histoloop.formats.naming import with_names
 from histoloop.grading.biopsy import Biopsy, Outlines
 from histoloop.grading.roles import Role, Roles, plain
 from histoloop.jobs.arguments import Names, name_list
@@ -81,10 +82,10 @@ class Reading:
         """The layers in which nothing has a role."""
         return spellings(
             layer.name or "(nameless)"
-            for own in sets.values()
-            for layer in own
+            for place, own in sets.items()
+            for layer in with_names(place, own, self.names)
             if name_key(layer.name) not in (*MARKS, IGNORE)
-            and not (layer.overlays or layer.heatmap or (self.names and not layer.name))
+            and not (layer.overlays or layer.heatmap)
             and not any(map(self.roles.of, _names_of(layer)))
         )
 

@@ -160,6 +160,11 @@ def _calibration(
         score: reason for score, fit in fits.items() if (reason := _unfit_for_file(score, fit))
     }
     notes = table.notes + [note for score, fit in fits.items() for note in _cautions(score, fit)]
+    if halves := [f"{score} {own.halves}" for score, own in graded.items() if own.halves]:
+        notes.append(
+            "Where the pathologists' median lies between two grades, the lower counts (slides: "
+            f"{', '.join(halves)}). A column such as '{next(iter(graded))} consensus' settles them."
+        )
     return Calibration(name, fits, outcomes, table.patient_column, unfit, notes)
 
 

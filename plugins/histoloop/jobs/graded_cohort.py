@@ -46,10 +46,11 @@ class Cohort:
         reference = _as_grades(
             score, given[agreed[0]].fillna(middle) if agreed else middle, is_share
         )
-        if split := 0 if is_share or agreed else int((middle != reference).sum()):
+        if left_out := [
+            name for name in self.table.percentages.get(score, ()) if name not in given
+        ]:
             self.table.notes.append(
-                f"On {split} slides, the middle {score} lies between two grades, and the lower "
-                f"counts. A column '{score} consensus' would settle them."
+                f"{score} has grades, so the percentages of {quoted(left_out)} are not used."
             )
         each = people.apply(lambda own: _as_grades(score, own, is_share))
         return Graded(
@@ -57,6 +58,7 @@ class Cohort:
             measured=measured[given.index].to_numpy(float),
             by_pathologist=each,
             reference=reference.to_numpy(np.intp),
+            halves=0 if is_share or agreed else int((middle != reference).sum()),
             mean=mean.to_numpy(float),
             patients=self.patients[given.index].to_numpy(np.intp),
             top=_BANFF_TOP

@@ -34,6 +34,8 @@ class Graded:
     by_pathologist: pd.DataFrame
     """Whole grades by slide and pathologist, with NaN for a gap."""
     reference: Whole
+    halves: int
+    """How many of those were rounded down."""
     mean: Numbers
     """What the measurement is correlated with."""
     patients: Whole

@@ -25,10 +25,14 @@ _Value = TypeVar("_Value", str, float)
 
 _ONLY_RATER = "pathologist"
 _DONOR_KINDS = 6
-_FILLER = re.compile(r"(?i)\b(banff|score|grade)\b|%|\bpercent(age)?\b")
+_FILLER = re.compile(
+    r"(?i)%|\b(banff|score|grade|percent(age)?|pct|0 ?[-\N{EN DASH}] ?3|total inflammation"
+    r"|peritubular capillaritis|interstitial fibrosis|tubular atrophy)\b"
+)
 _PERCENT = re.compile(r"(?i)%|(?<![^\W_])(percent(age)?|pct)(?![^\W_])")
-_NO_GRADE = re.compile(r"[-.\N{EN DASH}x]?")
-_DERIVED = ("mean", "average", "median", "sd", "sum", "total", "difference", "comment", "note")
+_NO_GRADE = re.compile(r"[-.\N{EN DASH}x]?|n\.?[de]\.?|not (done|assessable|evaluable)")
+_MIDDLE = ("mean", "average", "median")
+_DERIVED = (*_MIDDLE, "sd", "sum", "total", "difference", "comment", "note")
 # Such as `g+ptc`, `ci/ct`, `C4d ptc` and `ptc extent`. Other short words may be initials.
 _OTHER_LESION = re.compile(r"(?i)\+|\b(c[it]|g)/(c[it]|ptc)|c4d|ifta\b|extent|multilayer|\bmvi\b")
 _NOT_CLINICAL = re.compile(r".*\b(id|no|nr|number|code|date|timestamp|mrn)")
@@ -56,19 +60,10 @@ class GradeTable:
 
         `tops` has the highest grade of each score, and `sheet` may be a pathologist's name.
         """
-        cells, used = _by_score(table.cells.loc[slides.index]), []
+        cells = _by_score(table.cells.loc[slides.index])
         raters = next((cells[own] for own in cells if role_of(own) == RATER), None)
-        for heading in cells:
-            if not (found := score_in(heading, tops)):
-                continue
-            score, rest = found
-            used.append(heading)
-            if plain(rest) in _DERIVED or without_round(rest)[1] not in ("", "1"):
-                continue
-            if _OTHER_LESION.search(heading) or is_model_name(_FILLER.sub("", rest)):
-                self.notes.append(f"{heading!r} is not taken for a pathologist's {score}.")
-                continue
-            name = _FILLER.sub("", without_round(rest)[0].replace("_", " ")).strip(" ()[]-:,")
+        about = {heading: found for heading in cells if (found := score_in(heading, tops))}
+        for heading, (score, name) in self._by_pathologists(about).items():
             is_share = bool(_PERCENT.search(heading) or cells[heading].str.contains("%").any())
             home = (self.percentages if is_share else self.grades).setdefault(score, {})
             values = _grades(table, cells[heading], score, None if is_share else tops[score])
@@ -76,7 +71,24 @@ class GradeTable:
                 rater = name or (sheet if raters is None else raters[row]) or _ONLY_RATER
                 rater = next((own for own in home if name_key(own) == name_key(rater)), rater)
                 _keep(home.setdefault(rater, {}), slides[row], value, table, row, heading)
-        return used
+        return list(about)
+
+    def _by_pathologists(self, about: Mapping[str, tuple[str, str]]) -> dict[str, tuple[str, str]]:
+        """Each such heading's score, and any name in it. A mean counts where it is all there is."""
+        named = {}
+        for heading, (score, rest) in about.items():
+            words, round_ = without_round(rest)
+            name = _FILLER.sub("", words.replace("_", " ")).strip(" ()[]-:,")
+            if _OTHER_LESION.search(heading) or is_model_name(name):
+                self.notes.append(f"{heading!r} is not taken for a pathologist's {score}.")
+            elif round_ in ("", "1"):
+                named[heading] = score, name
+        graded = {score for score, name in named.values() if plain(name) not in _DERIVED}
+        return {
+            heading: (score, name)
+            for heading, (score, name) in named.items()
+            if plain(name) not in _DERIVED or (plain(name) in _MIDDLE and score not in graded)
+        }
 
     def add_patients(self, table: Headed, slides: "pd.Series[str]", named: str | None) -> None:
         if column := table.column(named) if named else _patient_column(table.cells):
@@ -144,7 +156,8 @@ def _grades(
     table: Headed, cells: "pd.Series[str]", score: str, top: int | None
 ) -> dict[int, float]:
     """Whole or half grades up to `top`, or without it percentages."""
-    bare = cells.map(lambda cell: name_key(cell).removeprefix(name_key(score)).strip())
+    # Banff's asterisk remarks on the kinds of cell.
+    bare = cells.map(lambda cell: name_key(cell).removeprefix(name_key(score)).strip(" *"))
     numbers, found = read_numbers(bare, f"the column {cells.name!r} of {table.place}"), {}
     for row, cell in bare.items():
         value = numbers.get(cell, -1)
