@@ -56,7 +56,7 @@ def recover(folder, models, threads):
     import histoloop
 
     known = every_grade((0, 1, 3))
-    slides = draw(folder, known, 100, columns=24, rows=10)
+    slides = draw(folder, known, 200, columns=24, rows=10)
     chosen = dict(zip(OPTIONS, models, strict=True))
     result = histoloop.banff(slides, output=folder / "scores", threads=threads, **chosen)
     right = 0

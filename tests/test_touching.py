@@ -181,3 +181,10 @@ def test_training_learns_to_keep_touching_cells_apart(tmp_path):
 
     assert len(shapely.union_all(cells).geoms) < len(cells) / 4
     assert scores.object_f1 > 0.95 and scores.panoptic_quality > 0.75
+
+
+def test_an_untrained_network_is_not_chequered():
+    logits = build_network("cells", 3, stride=2).eval()(torch.randint(256, (1, 64, 64, 3)))
+
+    assert logits.std((2, 3)).min() > 0
+    assert torch.equal(logits[..., ::2, ::2], logits[..., 1::2, 1::2])

@@ -35,6 +35,10 @@ class Network(nn.Module):
         self.upscale = _FEATURE_STRIDE // stride
         self.sharpen = _unit(width, width, 3) if self.upscale > 1 else nn.Identity()
         self.last_layer = nn.Conv2d(width, channels * self.upscale**2, 1)
+        # Where those four start out unlike, rare objects come out chequered, and are cut apart.
+        with torch.no_grad():
+            for part in self.last_layer.parameters():
+                part.copy_(part[:: self.upscale**2].repeat_interleave(self.upscale**2, 0))
         self.register_buffer("mean", 255 * torch.tensor(_IMAGENET_MEAN).view(1, 3, 1, 1))
         self.register_buffer("deviation", 255 * torch.tensor(_IMAGENET_DEVIATION).view(1, 3, 1, 1))
 
