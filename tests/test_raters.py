@@ -13,6 +13,7 @@ from archive import page_text
 from histoloop import InputError, convert, evaluate, features, raters, segment
 from histoloop.jobs.options import Scale, cases_in
 from histoloop.jobs.outlined import gather
+from histoloop.models.file import read_model, write_model
 from histoloop.slides.pyramid_writer import write_pyramid
 from support import (
     RED,
@@ -160,6 +161,49 @@ def test_where_too_few_looked_nothing_is_taught(study):
     assert found(study / "a.consensus.json").keys() == {"red consensus", "red not read"}
 
 
+def test_an_outline_that_reaches_into_the_study_area_is_no_background(study):
+    marked(study / "a.json", reviewed=[shapely.box(0, 0, 175, 240)])
+
+    assert compare(study).classes["red"].agreed == 1
+
+    area = truth_of(study)[1].lessons["red"].area
+    assert not area.contains(shapely.Point(165, 60)) and area.contains(shapely.Point(165, 160))
+
+
+def test_people_who_shared_a_slide_out_get_no_consensus_there(study):
+    slide(study, "b")
+    marked(study / "Anna/b.json", red=[ALL], reviewed=[LEFT])
+    marked(study / "Ben/b.json", red=[FEW], reviewed=[shapely.box(240, 0, 400, 240)])
+
+    assert list(compare(study).left_out) == ["b.tif"]
+    assert not (study / "b.consensus.json").exists()
+
+
+def test_numbered_raters_are_people_and_a_round_may_hold_their_folders(tmp_path):
+    slide(folder := tmp_path / "study")
+    marked(folder / "Round 1/Reader #1/a.json", red=[ALL, MOST])
+    marked(folder / "Round 1/Reader #2/a_reader #2.json", red=[ALL])
+    marked(folder / "Round 2/Reader #1/a.json", red=[MOST])
+
+    red = compare(folder).classes["red"]
+
+    assert {name.lower(): own.amount for name, own in red.raters.items()} == {
+        "reader #1": 2,
+        "reader #2": 1,
+    }
+    assert [(own.rater, own.score.sensitivity) for own in red.retests] == [("Reader #1", 0.5)]
+
+
+def test_two_spellings_of_a_name_lose_no_layer(tmp_path):
+    layers = {"red @Anna": [ALL], "blue @anna": [FEW], "red @Ben": [ALL], "blue @Ben": [FEW]}
+    marked(slide(folder := tmp_path / "study").with_suffix(".json"), **layers)
+
+    assert {name: own.agreed for name, own in compare(folder).classes.items()} == {
+        "red": 1,
+        "blue": 1,
+    }
+
+
 def test_a_dispute_hides_only_its_own_class_and_jobs_take_the_consensus(study, colour_model):
     marked(study / "a.json", cortex=[shapely.box(10, 10, 390, 230)])
     compare(study)
@@ -255,6 +299,19 @@ def test_a_model_is_scored_as_a_rater_but_is_a_person_only_once_reviewed(study, 
     assert list(corrected.classes["red"].raters) == list(MARKS)
     assert "are no reading" in corrected.notes[0]
     assert not reviewed.raters["Dan"].is_model and reviewed.raters["Dan"].amount == 2
+
+
+def test_a_stage_of_a_chain_reads_only_within_its_limits(study, tmp_path, colour_model):
+    plain = read_model(colour_model)
+    card = plain.card.model_copy(update={"within": ("cortex",)})
+    write_model(model := tmp_path / "stage.model", card, plain.graph, plain.weights)
+    with pytest.raises(InputError, match=r"a\.tif: it has no layer 'cortex'"):
+        compare(study, model=model)
+    marked(study / "a.json", cortex=[LEFT])
+
+    *_, found = compare(study, model=model).classes["red"].raters.values()
+
+    assert (found.amount, found.against_consensus.sensitivity) == (1, 1)
 
 
 def test_repeat_readings_are_mapped_back_and_do_not_vote(study):

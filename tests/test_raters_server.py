@@ -24,9 +24,7 @@ def names(user, item):
     return [layer["name"] for layer in user.layers(item)]
 
 
-def test_two_users_draw_and_the_plugin_gives_training_their_consensus(
-    person, colleague, item, caplog
-):
+def test_two_users_draw_and_the_plugin_gives_training_their_consensus(person, colleague, item):
     person.draw(item, "red", ALL, MOST, FEW)
     theirs = colleague.draw(item, "Red", ALL.buffer(3), MOST)
     drawn = person.layers(item)
@@ -43,11 +41,11 @@ def test_two_users_draw_and_the_plugin_gives_training_their_consensus(
     assert names(colleague, item) == ["red", "Red", "red disputed", "red consensus"]
     classes, truth = truth_of(person.address())
     assert classes == ["red"] and taught(truth.lessons["red"]) == ["yes", "yes", "ignored", "no"]
-    assert person.layers(item)[:2] == drawn and "not used" not in caplog.text
+    assert person.layers(item)[:2] == drawn
 
     colleague.edit({"_id": theirs}, lambda layer: layer["elements"].pop())
-    truth_of(person.address())
-    assert "after its consensus are not used" in caplog.text
+    with pytest.raises(InputError, match="the layer 'Red' has changed since the consensus"):
+        truth_of(person.address())
     assert len(raters(person.address()).classes["red"].raters) == 2
     *_, disputed, agreed = person.layers(item)
     assert len(names(person, item)) == 4 and len(agreed["elements"]) == 1
@@ -77,6 +75,21 @@ def test_blinded_raters_see_neither_the_consensus_nor_the_report(
         raters(person.address())
 
 
+def test_a_coordinator_who_cannot_read_the_sharing_shows_nobody_the_results(
+    person, colleague, item, monkeypatch
+):
+    person.draw(item, "red @Anna", ALL, FEW)
+    person.draw(item, "red @Ben", ALL)
+    raters(person.address())
+    shared = person.layers(item)
+    monkeypatch.setenv("GIRDER_API_KEY", colleague.key)
+
+    for _ in range(2):
+        assert "only you can see" in raters(person.address()).notes[-1]
+
+    assert person.layers(item) == shared and len(names(colleague, item)) == len(shared) + 2
+
+
 def test_a_run_on_the_slide_is_a_model_until_someone_corrects_and_reviews_it(
     person, colleague, item, colour_model, monkeypatch
 ):
@@ -92,7 +105,7 @@ def test_a_run_on_the_slide_is_a_model_until_someone_corrects_and_reviews_it(
         return {"model" if own.is_model else name: own.amount for name, own in found.items()}
 
     assert counts() == {"Dr Visitor": 2, person.login: 1, "model": 3}
-    assert "red consensus" in names(person, item)
+    assert "red consensus" in names(colleague, item)
     colleague.edit(run, lambda layer: layer["elements"].pop())
     assert counts() == {"Dr Visitor": 2, person.login: 1}
     colleague.draw(item, "slide reviewed")

@@ -19,7 +19,8 @@ class Reading:
     area: Geometry
     """Where the rater looked. Elsewhere they are missing, and not negative."""
     is_model: bool = False
-    round: int = 1
+    beyond: tuple[Geometry, ...] = ()
+    """Outlines that do not count, as their centres lie outside the area."""
 
 
 @dataclass(frozen=True)

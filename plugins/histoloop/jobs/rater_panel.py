@@ -20,10 +20,14 @@ from histoloop.jobs.rater_repeats import Repeat, find_repeats
 from histoloop.store.case import Case
 from histoloop.store.drawing import EVERYWHERE
 from histoloop.store.places import desks_of
+from histoloop.store.raters.consensus_layers import Origin
 from histoloop.store.raters.desk import Desk, Signed
 from histoloop.store.raters.readings import SlideWork, Work, check_known, is_cluster, sort_work
 
-_REGION_NAME = re.compile(r"(?!.*(cell|nucle)).*(fibros|ifta|necros|stroma|cortex|medulla|region)")
+_REGION_NAME = re.compile(
+    r"(?!.*(cell|nucle|glomerul|tubul[eiu]s?\b))"
+    r".*(fibros|ifta|necros|stroma|cortex|medulla|region)"
+)
 # A human glomerulus is up to about 300 µm across.
 _LARGEST_OBJECT_UM = 500
 
@@ -52,6 +56,9 @@ class RatedSlide:
     @property
     def case(self) -> Case:
         return self.desks[0].case
+
+    def origin(self, key: str, *, is_repeat: bool = False) -> Origin:
+        return Origin(sorted(self.work.signed_layers.get(key, ())), self.work.digests, is_repeat)
 
     def is_blinded(self) -> bool:
         return any(desk.is_blinded(has_copies=len(self.desks) > 1) for desk in self.desks)
@@ -112,8 +119,11 @@ def _with_copies(desks: Sequence[Desk]) -> list[list[Desk]]:
 
 def _read(copies: Sequence[list[Desk]], choice: Choice) -> list[RatedSlide]:
     every: list[list[Signed]] = []
+    digests: list[list[str]] = []
     for desks in copies:
-        every.append([signed for desk in desks for signed in desk.signed_sets()])
+        found = [desk.read() for desk in desks]
+        every.append([signed for sets, _ in found for signed in sets])
+        digests.append([mark for _, marks in found for mark in marks])
         report("Reading annotations", len(every) / len(copies))
     masks = [signed.layers for sets in every for signed in sets if is_bare_mask(signed.layers)]
     for mask, meaning in zip(masks, interpreted(masks, Notes()), strict=True):
@@ -121,11 +131,11 @@ def _read(copies: Sequence[list[Desk]], choice: Choice) -> list[RatedSlide]:
     classes = spellings([*choice.classes, *filter(None, [choice.nuclei])]) if choice.classes else []
     known: dict[str, str] = {}
     slides = []
-    for desks, sets in zip(copies, every, strict=True):
+    for desks, sets, marks in zip(copies, every, digests, strict=True):
         work = sort_work(sets, classes=classes, names=choice.names, known=choice.raters)
         for own in work.works:
             own.rater = known.setdefault(name_key(own.rater), own.rater)
-        slides.append(RatedSlide(desks, work))
+        slides.append(RatedSlide(desks, replace(work, digests=marks)))
         sets.clear()
     return slides
 

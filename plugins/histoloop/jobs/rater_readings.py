@@ -31,13 +31,13 @@ def readings_on(
     rated: RatedSlide, slide: Slide, classes: Mapping[str, RatedClass], scale: Scale
 ) -> SlideReadings:
     extent, turns = slide.extent(), {}
-    found = [(key, own, f"round {own.round}") for key, own in _readings(rated, extent, classes)]
+    found = [(key, own, f"round {n}") for key, own, n in _readings(rated, extent, classes)]
     for repeat, link in rated.repeats:
         image = scale.open(repeat.case)
         turn = turns[repeat.case.name] = link.orientation(slide, image)
         found += [
             (key, turn.undone(own, image.extent(), extent), repeat.case.name)
-            for key, own in _readings(repeat, image.extent(), classes)
+            for key, own, _ in _readings(repeat, image.extent(), classes)
             if not own.is_model
         ]
     result = SlideReadings({key: [] for key in classes}, {key: [] for key in classes}, turns)
@@ -59,16 +59,18 @@ def within_area(reading: Reading, kind: Kind) -> Reading:
     else:
         shapely.prepare(reading.area)
         counts = shapely.intersects(reading.area, shapely.centroid(reading.marks))
-    return replace(reading, marks=reading.marks[counts], is_cluster=reading.is_cluster[counts])
+    marks, beyond = reading.marks[counts], tuple(reading.marks[~counts])
+    return replace(reading, marks=marks, is_cluster=reading.is_cluster[counts], beyond=beyond)
 
 
 def _readings(
     rated: RatedSlide, extent: Window, classes: Mapping[str, RatedClass]
-) -> Iterator[tuple[str, Reading]]:
+) -> Iterator[tuple[str, Reading, int]]:
+    """With its class's key and its round."""
     for work in sorted(rated.work.works, key=lambda work: work.round):
         for key, own in classes.items():
             is_rater = key in work.classes if work.is_model else work.rater in own.people
-            if is_rater and (key in work.classes or work.reviewed):
+            if is_rater and (key in work.classes or (work.reviewed and not work.has_corrected)):
                 reading = work.reading(key, rated.case.name, extent, rated.study_area)
                 counted = within_area(reading, own.kind)
                 if own.kind == "regions" and len(counted.marks) < len(reading.marks):
@@ -77,7 +79,7 @@ def _readings(
                 if reading.area and (
                     own.kind == "objects" or len(counted.marks) or not len(reading.marks)
                 ):
-                    yield key, counted
+                    yield key, counted, work.round
             elif is_rater and work.classes:
                 rated.work.notes.append(
                     f"{work.rater} has no layer {own.name!r}, and is missing for it. An empty "

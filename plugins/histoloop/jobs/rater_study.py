@@ -7,28 +7,32 @@ import numpy as np
 import shapely
 
 from histoloop.analysis.raters.ballot import Ballot, Ground, hold_vote, retest
+from histoloop.analysis.raters.pixels import covered
 from histoloop.analysis.raters.results import RaterComparison, Retest, Settings
 from histoloop.analysis.raters.study import sum_up
 from histoloop.analysis.raters.votes import MOST_RATERS, quorum
 from histoloop.core.errors import InputError, quoted
-from histoloop.core.grid import Window
 from histoloop.core.layers import Layer, name_key
 from histoloop.core.progress import report
 from histoloop.core.readings import Reading, Verdict
+from histoloop.core.scope import Scope
+from histoloop.inference import ground as segmented
 from histoloop.inference.finds import Filters
 from histoloop.inference.flow import check_scale, find_layers
 from histoloop.inference.tiles import Engine
+from histoloop.jobs.limits import Limits, MissingLayer
 from histoloop.jobs.options import Scale
 from histoloop.jobs.rater_panel import Panel, RatedSlide
 from histoloop.jobs.rater_readings import readings_on, within_area
+from histoloop.jobs.scoring import window_around
+from histoloop.models.card import ModelCard
 from histoloop.models.file import Model
 from histoloop.reports.raters import RaterGallery
 from histoloop.slides.slide import Slide
 from histoloop.slides.tissue import TissueMap, map_tissue
+from histoloop.store.case import Case
 from histoloop.store.raters.consensus_layers import consensus_layers
 from histoloop.store.raters.readings import model_label
-
-_MARGIN_PX = 128
 
 
 class Study:
@@ -100,8 +104,9 @@ class Study:
         ]
         if self.is_blinded:
             notes.append(
-                "Raters cannot see each other's layers, so only you can see the report and the "
-                "consensus. Share them when all have finished."
+                "Raters may be blinded to each other, so only you can see the report and the "
+                "consensus. Share them when all have finished. Only an owner of the folder can "
+                "see that all layers are shared, and gets results that are shared at once."
             )
         return RaterComparison(
             classes, self._settings, self._stored, self._repeats, self._left_out, notes
@@ -147,7 +152,8 @@ class Study:
     ) -> list[Layer]:
         own, settings = self._panel.classes[key], self._settings
         people = [reading for reading in readings if not reading.is_model]
-        if len(people) < quorum(settings.min_votes):
+        # People who shared a slide out between them keep their outlines.
+        if not covered([reading.area for reading in people], quorum(settings.min_votes))[-1].area:
             return []
         if len(readings) > MOST_RATERS:
             raise InputError(
@@ -165,9 +171,9 @@ class Study:
         return consensus_layers(
             own.name,
             verdict,
+            rated.origin(key),
             about=f"Marked by {needed} of the {len(people)} people who read the slide.",
             reach_px=settings.point_distance_um / slide.pixel_size.mean,
-            signed_layers=sorted(rated.work.signed_layers.get(key, ())),
         )
 
     def _pointers(self, keys: Sequence[str], repeat: RatedSlide, original: str) -> Iterator[Layer]:
@@ -177,9 +183,9 @@ class Study:
             yield from consensus_layers(
                 self._panel.classes[key].name,
                 Verdict([], [], whole),
+                repeat.origin(key, is_repeat=True),
                 about=f"This is a repeat. The consensus is on {original}.",
                 reach_px=0,
-                signed_layers=sorted(repeat.work.signed_layers.get(key, ())),
             )
 
     def _nuclei(self, rated: RatedSlide) -> np.ndarray | None:
@@ -198,11 +204,10 @@ class Study:
         check_scale(slide.name, slide.pixel_size, engine.card.mpp)
         if engine.card.has_trained_on(rated.case.fingerprint()):
             self._note(f"{name} was trained there, so it scores too well.", rated)
-        read = shapely.union_all(areas)
-        # Objects at the edge of a region are found whole.
-        margin = round(_MARGIN_PX * engine.card.mpp / slide.pixel_size.mean)
-        window = Window.around(*read.bounds).grown(margin).within(slide.extent())
-        for layer in find_layers(slide, engine, tissue, window, Filters(None, None)):
+        read, scope = shapely.union_all(areas), _scope(rated.case, engine.card)
+        ground = segmented.Ground(window_around(read, slide, engine.card), tissue, scope)
+        read = scope.clip(np.array([read], object))[0] if scope else read
+        for layer in find_layers(slide, engine, ground, Filters(None, None)):
             if (own := readings.get(name_key(layer.name))) is not None:
                 marks = np.array([shape.geometry for shape in layer.shapes], object)
                 reading = Reading(name, marks, np.zeros(len(marks), bool), read, is_model=True)
@@ -210,10 +215,19 @@ class Study:
                 own[:] = [*(r for r in own if r.rater != name), within_area(reading, kind)]
 
 
+def _scope(case: Case, card: ModelCard) -> Scope | None:
+    """A stage of a chain has learned nothing outside its limits, and does not read there."""
+    limits = Limits.of("", "", [card])
+    try:
+        return limits.scope(case.annotation_sets()) if limits.names else None
+    except MissingLayer as error:
+        raise InputError(f"{case.name}: {error}.") from error
+
+
 def _too_few(people: set[str], settings: Settings) -> str:
     if len(people) < 2:
         return f"only {quoted(people)} has read it" if people else "nobody has read it"
-    return f"no structure was read by {quorum(settings.min_votes)} people"
+    return f"no place was read by {quorum(settings.min_votes)} people for one structure"
 
 
 def _are_the_same(one: Reading, other: Reading) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from shapely import Geometry
 
 from histoloop.analysis.findings import Findings
 from histoloop.analysis.roc import RocCounter
@@ -35,8 +36,7 @@ def find_against_truth(
     span, region = slide.pixel_size.span(engine.sample_um), Stencil([truth.region])
     counters = {name: RocCounter(areas, region, span) for name, areas in truth.outlines.items()}
     merged = RocCounter(truth.all_outlines, region, span)
-    margin = round(_MARGIN_PX * engine.card.mpp / slide.pixel_size.mean)
-    area = Window.around(*truth.region.bounds).grown(margin).within(slide.extent())
+    area = window_around(truth.region, slide, engine.card)
     skipped = set(sample_windows(slide, engine, area))
 
     def count(tile: Tile) -> None:
@@ -59,6 +59,11 @@ def find_against_truth(
         histograms={name: counter.histogram for name, counter in counters.items()},
         merged_histogram=merged.histogram,
     )
+
+
+def window_around(region: Geometry, slide: Slide, card: ModelCard) -> Window:
+    margin = round(_MARGIN_PX * card.mpp / slide.pixel_size.mean)
+    return Window.around(*region.bounds).grown(margin).within(slide.extent())
 
 
 def _chance_of_any(card: ModelCard, tile: Tile, classes: set[int]) -> Floats:

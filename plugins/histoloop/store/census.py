@@ -25,7 +25,7 @@ from histoloop.store.drawing import (
     take_reviews,
     with_labels_as_groups,
 )
-from histoloop.store.evidence import matches, repeats
+from histoloop.store.evidence import lie_in, matches, repeats
 from histoloop.store.provenance import (
     STAMP,
     are_untouched,
@@ -110,15 +110,12 @@ def take_census(
     Without `classes`, every layer or group is one. Outlines of two classes can be the same object
     only if their names have the same `family`: a scar may well fill most of a cortex. Without
     `less_outside`, the objects that a run kept outside of stay part of what it searched. A
-    consensus is its class's only source.
+    consensus is its class's only source wherever the raters have read.
     """
     agreed, sets = take_consensus(slide, sets, classes, names)
     sources, ignored, removed = _read(sets, classes, names)
-    settled = {name_key(own.name) for own in agreed}
-    sources = [
-        *(_agreed_source(own) for own in agreed if own.area.area),
-        *(source for source in sources if name_key(source.name) not in settled),
-    ]
+    runs = {place for place, own in sets.items() if any(map(is_model_output, own))}
+    sources = list(_with_consensus(sources, agreed, runs))
     by_key: dict[str, ClassObjects] = {}
     # Each family's objects so far, by the run that found them. People's are under no run.
     families: dict[str, dict[str, list[Geometry]]] = defaultdict(lambda: {"": []})
@@ -165,9 +162,19 @@ def _add_searched(
             own.searched = as_area(own.searched | area if own.searched.area else area)
 
 
-def _agreed_source(consensus: Consensus) -> _Source:
-    found = [Found(shape, "drawn", "") for shape in consensus.shapes]
-    return _Source("", consensus.name, found, consensus.area, False, ())
+def _with_consensus(
+    sources: Sequence[_Source], agreed: Sequence[Consensus], runs: set[str]
+) -> Iterator[_Source]:
+    for own in (own for own in agreed if own.area.area):
+        found = [Found(shape, "drawn", "") for shape in own.shapes]
+        yield _Source("", own.name, found, own.area, False, ())
+    unread = {name_key(own.name): own.unread for own in agreed}
+    for source in sources:
+        if (area := unread.get(name_key(source.name))) is None:
+            yield source
+        elif source.place in runs and area.area:
+            found = list(compress(source.found, lie_in(area, _geometries(source.found))))
+            yield replace(source, found=found, searched=as_area(source.searched & area))
 
 
 def _read(
@@ -267,9 +274,8 @@ def _finds_that_count(source: _Source, sources: Sequence[_Source]) -> list[Found
     closed += [area for other in kin for area in other.settled]
     if not finds or not closed:
         return finds
-    shapely.prepare(area := merged(closed))
-    middles = shapely.point_on_surface(_geometries(finds))
-    return list(compress(finds, ~shapely.intersects(area, middles)))
+    are_closed = lie_in(merged(closed), _geometries(finds))
+    return [find for find, is_closed in zip(finds, are_closed, strict=True) if not is_closed]
 
 
 def _geometries(found: Sequence[Found]) -> list[Geometry]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import shapely
@@ -48,6 +48,8 @@ class Drawing:
     """Whether it is a run that nobody has touched."""
     agreed: Geometry | None = None
     """Of a consensus of raters: where it holds."""
+    unread: Geometry = field(default_factory=shapely.Polygon)
+    """Of a consensus: where it leaves the word to a model's runs and their corrections."""
 
     def class_names(self) -> list[str]:
         """The classes that a person has drawn or reviewed: each area's group, or else its layer."""

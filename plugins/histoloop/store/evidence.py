@@ -111,6 +111,12 @@ class Evidence:
         )
 
 
+def lie_in(area: Geometry, things: Sequence[Geometry]) -> list[bool]:
+    """By their middles."""
+    shapely.prepare(area)
+    return list(shapely.intersects(area, shapely.point_on_surface(np.array(things, object))))
+
+
 def repeats(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
     """The indices of the areas whose middle lies in one of the others."""
     if not areas or not others:

@@ -2,8 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ from histoloop.slides.opening import file_fingerprint, open_slide, scan_of
 from histoloop.slides.slide import Slide
 from histoloop.store.drawing import as_outlines
 from histoloop.store.provenance import STAMP, is_model_output, stamp_in
+from histoloop.store.raters.changes import noting_changes
+from histoloop.store.raters.consensus_layers import stamp_of
 
 _SEAL, _BLANK_SEAL = "seal", "not-yet-computed"
 
@@ -36,6 +38,8 @@ class LocalCase:
     namesakes: tuple[str, ...] = ()
     """Other slides with the same stem, with which it would share annotations and results."""
     masks: tuple[Path, ...] = ()
+    raters_sets: Callable[[], Mapping[str, Sequence[Layer]]] = field(default=dict, compare=False)
+    """Reads the files that raters keep apart, which only a consensus has to know of."""
 
     def fingerprint(self) -> str:
         return file_fingerprint(self.slide)
@@ -50,6 +54,13 @@ class LocalCase:
         """Nothing was copied."""
 
     def annotation_sets(self) -> dict[str, list[Layer]]:
+        sets = self.stored_sets()
+        if not any(stamp_of(layer) for own in sets.values() for layer in own):
+            return sets
+        work = {**sets, **self.raters_sets()}
+        return {place: noting_changes(own, work) for place, own in sets.items()}
+
+    def stored_sets(self) -> dict[str, list[Layer]]:
         files = self._current_files()
         if files or self.masks:
             self._check_alone()

@@ -1,12 +1,14 @@
 """Finding the slides in a local folder and its subfolders."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from histoloop.core.errors import InputError
 from histoloop.core.files import explaining, printable_name
-from histoloop.core.layers import name_key
+from histoloop.core.layers import Layer, name_key
 from histoloop.slides.companions import (
     DICOM_HEADER_BYTES,
     PICTURE_SUFFIXES,
@@ -26,11 +28,30 @@ from histoloop.store.pairing import (
     is_text,
     slide_keys,
 )
+from histoloop.store.raters.desk import Signed
 from histoloop.store.slide_search import twin_folders
 
 
 def local_cases(source: Path, results: Path | None = None) -> list[LocalCase]:
     """One slide, or the slides in a folder tree. Results go in `results`, or beside them."""
+    cases = _cases(source, results)
+    readers = cache(partial(_raters_readers, source if source.is_dir() else source.parent))
+
+    def raters_sets(slide: Path) -> dict[str, list[Layer]]:
+        return {own.place: own.layers for own in readers().get(slide.absolute(), list)()}
+
+    return [replace(case, raters_sets=partial(raters_sets, case.slide)) for case in cases]
+
+
+def _raters_readers(folder: Path) -> dict[Path, Callable[[], list[Signed]]]:
+    # That module lists slides with this one.
+    from histoloop.store.raters.local import local_desks
+
+    desks = local_desks(_cases(folder, None), folder)
+    return {desk.case.slide.absolute(): desk.other_sets for desk in desks}
+
+
+def _cases(source: Path, results: Path | None) -> list[LocalCase]:
     with explaining(source, "read"):
         source.stat()
     if not source.is_dir():

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import compress
 from typing import NamedTuple
 
 import shapely
@@ -16,7 +17,7 @@ from histoloop.core.grid import Window
 from histoloop.core.layers import REVIEWED, SLIDE_REVIEWED, Layer, Shape, name_key
 from histoloop.core.truth import Basis, Fate, Truth
 from histoloop.store.drawing import EVERYWHERE, UNNAMED_CLASS, Drawing, areas_of, by_author
-from histoloop.store.evidence import Evidence
+from histoloop.store.evidence import Evidence, lie_in
 from histoloop.store.provenance import shape_digests
 
 HOW_TO_REVIEW = (
@@ -41,6 +42,14 @@ class _Source(NamedTuple):
     def is_trusted(self) -> bool:
         is_reviewed = self.drawing.reviewed is not None
         return not self.drawing.has_output or is_reviewed or bool(self.drawn or self.removed)
+
+    def within(self, area: Geometry) -> "_Source":
+        reviewed = [own for part in self.drawing.reviewed or () if (own := as_area(part & area))]
+        drawn, found = (
+            list(compress(own, lie_in(area, areas_of(own)))) for own in (self.drawn, self.found)
+        )
+        removed = list(compress(self.removed, lie_in(area, self.removed)))
+        return _Source(replace(self.drawing, reviewed=reviewed or None), drawn, found, removed)
 
 
 class Annotations:
@@ -77,7 +86,8 @@ class Annotations:
     def _sources(self, name: str, classes: Sequence[str]) -> list[_Source]:
         sources = []
         agreed = [d for d in self._drawings if d.agreed is not None and _is_about(d, name)]
-        for drawing in agreed or self._drawings:
+        runs = [drawing for drawing in self._drawings if drawing.has_output]
+        for drawing in runs + agreed if agreed else self._drawings:
             if (shapes := drawing.shapes_of(name, classes)) is None:
                 continue
             areas = [shape for shape in shapes if shape.geometry.area]
@@ -86,7 +96,10 @@ class Annotations:
                 log.warning(message, drawing.place, dropped, name)
             drawn, found = by_author(areas) if drawing.has_output else (areas, [])
             removed = areas_of([s for s in drawing.removed if name_key(s.group) == name_key(name)])
-            sources.append(_Source(drawing, drawn, found, removed))
+            source = _Source(drawing, drawn, found, removed)
+            sources.append(
+                source.within(agreed[0].unread) if agreed and drawing.has_output else source
+            )
         people = {s.drawing.place: s.drawn for s in sources if not s.drawing.has_output}
         if len(people) > 1 and len(set(map(_signature, people.values()))) > 1:
             raise InputError(
@@ -154,7 +167,7 @@ class Claims:
             if source.drawing.has_output:
                 reviewed = merged(source.drawing.reviewed or [])
                 evidence.add_found(areas_of(source.found), reviewed, otherwise)
-        if (agreed := sources[0].drawing.agreed) is not None:
+        if (agreed := sources[-1].drawing.agreed) is not None:
             evidence.add_review(agreed)
         elif any(not source.drawing.has_output for source in sources):
             # People's files share their reviewed regions; a review of output covers only its run.

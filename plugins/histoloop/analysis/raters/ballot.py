@@ -61,7 +61,8 @@ def hold_vote(
     unread = as_area(shapely.box(*ground.extent) - seen[-1])
     votes, pixels, objects = _votes(readings, kind, ground, settings, threads)
     if objects:
-        verdict = objects.verdict(people, settings.min_votes, unread)
+        cut = _cut_by_edge([readings[index] for index in people], seen[-1])
+        verdict = objects.verdict(people, settings.min_votes, as_area(unread | cut))
     else:
         verdict = vote_on_regions([readings[i] for i in people], settings.min_votes, unread)
     counts, tissue_mm2 = _counts(readings, votes, objects, seen[1], ground, settings)
@@ -76,6 +77,14 @@ def hold_vote(
     )
     sizes = [_diameters(reading, ground.pixel_size) for reading in readings]
     return Ballot([r.rater for r in readings], votes, pixels, sizes, tissue_mm2, result), verdict
+
+
+def _cut_by_edge(people: Sequence[Reading], seen: Geometry) -> Geometry:
+    """Outlines that reach into the area from outside. They get no vote, but are no background."""
+    marks = np.array([mark for own in people for mark in (*own.marks, *own.beyond)], object)
+    shapely.prepare(edge := seen.boundary)
+    cut = marks[shapely.intersects(edge, marks)]
+    return merged(list(cut[~shapely.intersects(seen, shapely.centroid(cut))]))
 
 
 def retest(first: Reading, again: Reading, kind: Kind, ground: Ground, settings: Settings) -> Score:

@@ -41,7 +41,8 @@ class Orientation:
             return np.column_stack([1 - x if self.is_mirrored else x, y]) * np.array(original[2:])
 
         marks, area = shapely.transform(reading.marks, back), shapely.transform(reading.area, back)
-        return replace(reading, marks=marks, area=area)
+        beyond = tuple(shapely.transform(own, back) for own in reading.beyond)
+        return replace(reading, marks=marks, area=area, beyond=beyond)
 
 
 ORIENTATIONS = [Orientation(turn, own) for own in (False, True) for turn in (0, 90, 180, 270)]

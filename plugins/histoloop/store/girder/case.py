@@ -22,7 +22,7 @@ from histoloop.store.girder.annotations import ItemAnnotations
 from histoloop.store.girder.metadata import save_summary, stored_summary
 from histoloop.store.girder.numbers import NumberLayer, blind_copy
 from histoloop.store.girder.palette import offer_classes
-from histoloop.store.girder.raters import GirderDesk, warn_if_outdated
+from histoloop.store.girder.raters import GirderDesk, with_changes_noted
 from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.runs import SortedLayers
 from histoloop.store.girder.slide_files import Neighbours, SlideFiles
@@ -86,7 +86,7 @@ class GirderCase:
 
     def annotation_sets(self) -> dict[str, list[Layer]]:
         self._read_as_of = self.outlines_as_of()
-        warn_if_outdated(self.name, entries := self._annotations.read())
+        entries = with_changes_noted(self._annotations.read())
         return SortedLayers(entries).annotation_sets(self.name)
 
     def desk(self) -> GirderDesk:

@@ -1,6 +1,5 @@
 """Raters' layers on a server: who made them, who may see them, and storing their consensus."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,14 +15,12 @@ from histoloop.store.girder.connection import Connection, Record
 from histoloop.store.girder.palette import offer_classes
 from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.runs import SortedLayers, Stored, StoredRun
-from histoloop.store.provenance import is_model_output
 from histoloop.store.raters import consensus_layers as consensus
+from histoloop.store.raters.changes import noting_changes, work_digests
 from histoloop.store.raters.desk import Signed
 from histoloop.store.raters.names import without_rater
 
 _OWNER = 2
-
-log = logging.getLogger(__name__)
 
 
 class GirderDesk:
@@ -32,8 +29,11 @@ class GirderDesk:
         self._item, self._folder, self._connection = item, folder, item.connection
         self._annotations = ItemAnnotations(item)
 
-    def signed_sets(self) -> list[Signed]:
-        found = SortedLayers(_split(self._annotations.read())[1])
+    def read(self) -> tuple[list[Signed], list[str]]:
+        _, entries = _split(self._annotations.read())
+        return self._signed(SortedLayers(entries)), work_digests(e.layer for e in entries)
+
+    def _signed(self, found: SortedLayers) -> list[Signed]:
         people = [*found.drawn, *(entry for run in found.runs for entry in run.added)]
         sets = []
         for number, run in enumerate(copy for own in found.runs for copy in _copies(own)):
@@ -68,7 +68,12 @@ class GirderDesk:
             others = self._annotations.add_all(
                 consensus.sealed(parts), consensus.CONSENSUS, Notes(), private=private
             )
-            old = {earlier[index].id: earlier[index].version for index in needless}
+            replaced = [earlier[index] for index in needless]
+            if private:
+                # A colleague could not see ours, and would be left with none.
+                me = self._connection.get("user/me", "see who is signed in")["_id"]
+                replaced = [entry for entry in replaced if entry.creator == me]
+            old = {entry.id: entry.version for entry in replaced}
             # Whoever saved one of them in the meantime is correcting them.
             if old.items() <= {own["_id"]: own["_version"] for own in others}.items():
                 self._annotations.remove_untouched([own for own in others if own["_id"] in old])
@@ -89,17 +94,15 @@ class GirderDesk:
         )
 
     def _is_hidden(self, layer: Record) -> bool:
-        """A layer starts with its folder's sharing. Only an owner may read either's list."""
+        """A layer starts with its folder's sharing. Only an owner can see whether it kept it."""
         folder = self._folder.record
         if folder.get("public"):
             return not layer.get("public")
         if layer.get("public"):
             return False
-        if layer["_accessLevel"] != _OWNER:
-            return bool(layer["_accessLevel"] != folder["_accessLevel"])
-        is_owner = folder["_accessLevel"] == _OWNER
-        viewers = self._viewers if is_owner else {folder["creatorId"]}
-        return not viewers <= self._who_sees("annotation", layer)
+        if min(layer["_accessLevel"], folder["_accessLevel"]) < _OWNER:
+            return True
+        return not self._viewers <= self._who_sees("annotation", layer)
 
     @cached_property
     def _viewers(self) -> set[str]:
@@ -111,16 +114,12 @@ class GirderDesk:
         return {entry["id"] for entry in access["users"] + access["groups"]}
 
 
-def warn_if_outdated(slide: str, entries: Sequence[Stored]) -> None:
-    """A consensus stands in for all other outlines of its class, and so hides later work."""
-    ours, others = _split(entries)
-    for key, indices in consensus.by_class([entry.layer for entry in ours]).items():
-        made = max(ours[index].updated for index in indices)
-        later = (e for e in others if e.updated > made)
-        worked = (e for e in later if not is_model_output(e.layer) or e.created != e.updated)
-        if any(key in class_keys(without_rater(entry.layer)[0]) for entry in worked):
-            message = "%s: changes to %r after its consensus are not used. Compare raters again."
-            log.warning(message, slide, key)
+def with_changes_noted(entries: Sequence[Stored]) -> list[Stored]:
+    work: dict[str, list[Layer]] = {}
+    for entry in entries:
+        work.setdefault(f"the layer {entry.layer.name!r}", []).append(entry.layer)
+    layers = noting_changes([entry.layer for entry in entries], work)
+    return [replace(entry, layer=layer) for entry, layer in zip(entries, layers, strict=True)]
 
 
 def _split(entries: Sequence[Stored]) -> tuple[list[Stored], list[Stored]]:

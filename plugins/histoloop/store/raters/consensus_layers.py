@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,16 @@ _NAME = re.compile(rf"(.+) ({AGREED}|{DISPUTED}|{UNREAD})", re.IGNORECASE)
 _RAMP = np.array([(215, 25, 28), (255, 150, 0), (255, 235, 60), (0, 200, 160), (0, 90, 255)])
 
 
+class Origin(NamedTuple):
+    """What a consensus was made from."""
+
+    signed_layers: list[str]
+    """The names of the raters' layers, where those are not the class's own."""
+    digests: list[str]
+    """Of all that people had done on the slide."""
+    is_repeat: bool
+
+
 def colour_of(votes: int, readers: int) -> Colour:
     place = (len(_RAMP) - 1) * (votes - 1) / max(readers - 1, 1)
     red, green, blue = (round(np.interp(place, range(len(_RAMP)), own)) for own in _RAMP.T)
@@ -32,14 +42,14 @@ def colour_of(votes: int, readers: int) -> Colour:
 
 
 def consensus_layers(
-    name: str, verdict: Verdict, *, about: str, reach_px: float, signed_layers: Sequence[str]
+    name: str, verdict: Verdict, origin: Origin, *, about: str, reach_px: float
 ) -> list[Layer]:
     """The agreed layer comes last, so that a job that is killed leaves no half of a consensus.
 
-    `reach_px` is how far an object may reach from a point that marks it. `signed_layers` are the
-    names of the raters' layers, where those are not the class's own.
+    `reach_px` is how far an object may reach from a point that marks it.
     """
-    stamp = {"format": _FORMAT, "class": name, "reach_px": reach_px, "from": list(signed_layers)}
+    stamp = {"format": _FORMAT, "class": name, "reach_px": reach_px, "repeat": origin.is_repeat}
+    stamp |= {"from": origin.signed_layers, "seen": origin.digests}
 
     def layer(role: str, shapes: Sequence[Shape], colour: Colour, description: str) -> Layer:
         title = f"{name} {role}"
@@ -85,15 +95,25 @@ def stamp_of(layer: Layer) -> Mapping[str, Any]:
     return stamp_in(layer.attributes, CONSENSUS)
 
 
+def listed(layer: Layer, key: str) -> list[str]:
+    return list(map(str, own)) if isinstance(own := stamp_of(layer).get(key), list) else []
+
+
 def is_untouched(layer: Layer) -> bool:
     return stamp_of(layer).get("seal") == _seal(layer)
+
+
+def split_role(name: str) -> tuple[str, str]:
+    """`tuft disputed` is of the class `tuft`, and so is `tuft`, which has no role."""
+    match = _NAME.fullmatch(name)
+    return (match[1], name_key(match[2])) if match else (name, "")
 
 
 def class_and_role(layer: Layer) -> tuple[str, str]:
     """Both are empty for other layers. Most formats keep only the name, so that is enough."""
     stamp = stamp_of(layer)
-    if match := _NAME.fullmatch(layer.name):
-        return match[1], name_key(match[2])
+    if (named := split_role(layer.name))[1]:
+        return named
     is_ours = stamp.get("role") in (AGREED, DISPUTED, UNREAD) and stamp.get("class")
     return (str(stamp["class"]), stamp["role"]) if is_ours else ("", "")
 

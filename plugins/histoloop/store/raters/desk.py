@@ -23,11 +23,14 @@ class Desk(Protocol):
     @property
     def case(self) -> Case: ...
 
-    def signed_sets(self) -> list[Signed]:
-        """Every layer that the user may see. A run is with the review that vouches for it."""
+    def read(self) -> tuple[list[Signed], list[str]]:
+        """Every layer that the user may see, and the digests that will show later work.
+
+        A run is with the review that vouches for it.
+        """
 
     def is_blinded(self, *, has_copies: bool) -> bool:
-        """Whether some who can see the slide may not see all of the raters' layers."""
+        """Whether a rater's layer may be hidden from someone who can see the slide."""
 
     def is_writable(self) -> bool: ...
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.files import check_writable, write_whole
-from histoloop.core.layers import Layer
+from histoloop.core.layers import Layer, spellings
 from histoloop.formats.annotations import NotAnnotations, read_layers
 from histoloop.formats.dsa import documents_in, dump_layers
 from histoloop.formats.syntax import json_text
@@ -26,7 +26,8 @@ from histoloop.store.pairing import (
     own_folders,
     slide_keys,
 )
-from histoloop.store.raters.consensus_layers import is_untouched, plan_rerun, sealed
+from histoloop.store.raters.changes import work_digests
+from histoloop.store.raters.consensus_layers import is_untouched, plan_rerun, sealed, stamp_of
 from histoloop.store.raters.desk import Signed
 from histoloop.store.slide_search import twin_folders
 
@@ -43,13 +44,16 @@ class LocalDesk:
     author: str = ""
     """Of the slide's own files, where each rater has a copy of the slide."""
 
-    def signed_sets(self) -> list[Signed]:
-        ours = [path for path in self.case.annotation_files if path != self._consensus]
-        own = replace(self.case, annotation_files=tuple(ours)).annotation_sets()
-        sets = [Signed(self.author, place, layers) for place, layers in own.items()]
+    def read(self) -> tuple[list[Signed], list[str]]:
+        own = [Signed(self.author, place, layers) for place, layers in self._own_sets().items()]
+        sets = own + self.other_sets()
+        return sets, work_digests(layer for signed in sets for layer in signed.layers)
+
+    def other_sets(self) -> list[Signed]:
+        sets = []
         for rater, path in self.files:
             try:
-                found = replace(self.case, annotation_files=(path,), masks=()).annotation_sets()
+                found = replace(self.case, annotation_files=(path,), masks=()).stored_sets()
             except NotAnnotations as error:
                 sets.append(Signed(rater, str(path), [], f"{error} It was passed over."))
             else:
@@ -69,7 +73,10 @@ class LocalDesk:
     def save_consensus(self, layers: Sequence[Layer], *, private: bool) -> tuple[str, list[str]]:
         path = self._consensus
         earlier = read_layers(path) if path.is_file() else []
-        fresh, needless, kept = plan_rerun(earlier, list(map(is_untouched, earlier)), layers)
+        # People correct a consensus in a copy that their own viewer can open.
+        every = earlier + [layer for own in self._own_sets().values() for layer in own]
+        untouched = [bool(stamp_of(layer)) and is_untouched(layer) for layer in every]
+        fresh, needless, kept = plan_rerun(every, untouched, layers)
         if not fresh:
             return str(path), kept
         try:
@@ -80,6 +87,10 @@ class LocalDesk:
         stay = [json_text.dump(own) for index, own in enumerate(documents) if index not in needless]
         write_whole(path, b",".join([b"[" + dump_layers(sealed(fresh))[1:-2], *stay]) + b"]\n")
         return str(path), kept
+
+    def _own_sets(self) -> dict[str, list[Layer]]:
+        files = tuple(path for path in self.case.annotation_files if path != self._consensus)
+        return replace(self.case, annotation_files=files).stored_sets()
 
     @property
     def _consensus(self) -> Path:
@@ -136,7 +147,7 @@ def _slide_and_rater(file: Path, slides: dict[str, list[Path]]) -> tuple[Path, s
     # The key has lost its capitals.
     spelled = re.search(re.escape(rest), file.name[len(stem) : -len(suffix_of(file.name))], re.I)
     own = [name for key, name in folders.items() if key not in _folders(nearest[0])]
-    return nearest[0], " ".join([spelled[0] if spelled else rest, *own]).strip()
+    return nearest[0], " ".join(spellings([spelled[0] if spelled else rest, *own])).strip()
 
 
 def _author(slide: Path, slides: dict[str, list[Path]]) -> str:

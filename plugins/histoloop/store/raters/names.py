@@ -8,7 +8,8 @@ from histoloop.core.layers import Layer, name_key
 
 # `cells @ 40x` names nobody.
 _SIGNED = re.compile(r"(.*?)\s*@\s*(?!\d+ ?[x×]\b)(\S.*)", re.DOTALL | re.IGNORECASE)
-_ROUND = re.compile(r"(.*?)[\s._,-]*(?:(?<![^\W\d_])round|#)[\s_-]*(\d{1,3})", re.IGNORECASE)
+_ROUND_WORDS = r"(?:round|reading|session)[\s_#-]*"
+_ROUND = re.compile(rf"(?<![^\W\d_]){_ROUND_WORDS}(\d{{1,3}})(?!\d)", re.IGNORECASE)
 _AROUND_A_NAME = " ._-:,()[]"
 _ATTRIBUTE = "rater"
 _UNNAMED_CLASS = "structure"
@@ -29,18 +30,21 @@ def without_rater(layer: Layer, known: Sequence[str] = ()) -> tuple[Layer, str]:
 
 
 def split_round(rater: str) -> tuple[str, int]:
-    """`Anna round 2` and `Anna #2` are Anna's second reading. The name may be empty."""
-    match = _ROUND.fullmatch(rater)
-    return (match[1], int(match[2])) if match else (rater, 1)
+    """`Anna round 2` and `round 2 Anna` are Anna's second reading. The name may be empty."""
+    match = _ROUND.search(rater)
+    return (_around(match), int(match[1])) if match else (rater, 1)
+
+
+def _around(match: re.Match[str]) -> str:
+    parts = (match.string[: match.start()], match.string[match.end() :])
+    return " ".join(part.strip(_AROUND_A_NAME) for part in parts).strip()
 
 
 def _split(name: str, known: Sequence[str]) -> tuple[str, str]:
     if match := _SIGNED.fullmatch(name):
         return match[1] or _UNNAMED_CLASS, match[2]
     for rater in sorted(known, key=len, reverse=True):
-        word = rf"(?<![^\W_]){re.escape(rater)}(?:[\s._,-]*(?:round|#)[\s_-]*\d+)?(?![^\W_])"
+        word = rf"(?<![^\W_]){re.escape(rater)}(?:[\s._,-]*{_ROUND_WORDS}\d+)?(?![^\W_])"
         if match := re.search(word, name, re.IGNORECASE):
-            parts = (name[: match.start()], name[match.end() :])
-            rest = " ".join(part.strip(_AROUND_A_NAME) for part in parts).strip()
-            return rest or _UNNAMED_CLASS, match[0]
+            return _around(match) or _UNNAMED_CLASS, match[0]
     return name, ""

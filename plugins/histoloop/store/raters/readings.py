@@ -36,6 +36,8 @@ class Work:
     places: list[str] = field(default_factory=list)
     reviewed: Geometry | None = None
     ignored: Geometry = field(default_factory=shapely.Polygon)
+    has_corrected: bool = False
+    """Whoever corrected a run has found something, so a review does not mean "none"."""
 
     def reading(self, key: str, slide: str, extent: Window, study: Geometry) -> Reading:
         """Without a layer of the class, it is a reading in which nothing was found."""
@@ -43,7 +45,7 @@ class Work:
         marks, clusters = _marks([found.shape for found in own.found])
         check_inside(list(marks), extent, slide, self.places)
         area = as_area(own.searched & study & shapely.box(*extent))
-        return Reading(self.rater, marks, clusters, area, self.is_model, self.round)
+        return Reading(self.rater, marks, clusters, area, self.is_model)
 
 
 @dataclass
@@ -52,6 +54,7 @@ class SlideWork:
     notes: list[str] = field(default_factory=list)
     signed_layers: dict[str, set[str]] = field(default_factory=dict)
     """For each class's key, the names of its layers that hold a rater's name."""
+    digests: list[str] = field(default_factory=list)
 
 
 def sort_work(
@@ -65,7 +68,8 @@ def sort_work(
             (rater, round_), (author, of_file) = map(split_round, (label, signed.author))
             rater, round_ = rater or author or UNNAMED_RATER, max(round_, of_file)
             spelling.setdefault(name_key(rater), rater)
-            parts.setdefault((name_key(rater), round_), {})[signed.place] = layers
+            own = parts.setdefault((name_key(rater), round_), {})
+            own.setdefault(signed.place, []).extend(layers)
     models: dict[str, Work] = {}
     of_runs = {signed.place for signed in sets if signed.reviews_a_run}
     for (key, round_), own in parts.items():
@@ -152,7 +156,14 @@ def _add_run(
     reviewed, _ = take_reviews([part for parts in split_strays(layers) for part in parts if part])
     output = {name_key(layer.name) for layer in layers if is_model_output(layer)}
     for own in take_census({place: layers}, classes=classes, names=()).classes:
-        if (key := name_key(own.name)) in work.classes:
+        key = name_key(own.name)
+        is_corrected = key not in untouched or any(f.origin != "model" for f in own.found)
+        if key in work.classes:
+            if key in output and is_corrected:
+                notes.append(
+                    f"{work.rater} drew {own.name!r} too, so their corrections of a model's have "
+                    "no vote. To overrule the vote, correct the consensus."
+                )
             continue
         if reviewed:
             own.searched = as_area(own.searched & merged(reviewed))
@@ -163,10 +174,8 @@ def _add_run(
             notes.append(
                 f"{work.rater} did not draw {own.name!r}, but reviewed a model's outlines."
             )
-        elif key in output and (
-            key not in untouched or any(f.origin != "model" for f in own.found)
-        ):
-            work.reviewed = None
+        elif key in output and is_corrected:
+            work.has_corrected = True
             notes.append(f"Corrections of a model's {own.name!r} are no reading; {HOW_TO_REVIEW}.")
 
 
