@@ -21,7 +21,9 @@ def item(person, colleague, tmp_path):
 
 
 def names(user, item):
-    return [layer["name"] for layer in user.layers(item)]
+    # The route behind `layers` gives broken JSON if the last layer is hidden.
+    records = user.client.get("annotation", {"itemId": item, "sort": "_id"})
+    return [record["annotation"]["name"] for record in records]
 
 
 def test_two_users_draw_and_the_plugin_gives_training_their_consensus(person, colleague, item):
@@ -81,13 +83,32 @@ def test_a_coordinator_who_cannot_read_the_sharing_shows_nobody_the_results(
     person.draw(item, "red @Anna", ALL, FEW)
     person.draw(item, "red @Ben", ALL)
     raters(person.address())
-    shared = person.layers(item)
+    shared = names(person, item)
     monkeypatch.setenv("GIRDER_API_KEY", colleague.key)
 
     for _ in range(2):
         assert "only you can see" in raters(person.address()).notes[-1]
 
-    assert person.layers(item) == shared and len(names(colleague, item)) == len(shared) + 2
+    assert names(person, item) == shared and len(names(colleague, item)) == len(shared) + 2
+
+
+def test_a_sign_in_that_cannot_keep_results_private_needs_the_users_word(
+    person, colleague, item, monkeypatch
+):
+    person.draw(item, "red", ALL)
+    colleague.draw(item, "red", ALL)
+    # The rights that a plugin has on a server with Girder's defaults.
+    scope = json.dumps(["core.data.read", "core.data.write"])
+    key = person.client.post("api_key", {"name": "plugin", "scope": scope})["key"]
+    monkeypatch.setenv("GIRDER_API_KEY", key)
+
+    with pytest.raises(InputError, match=r"GIRDER_WORKER_JOB_GC_SCOPE.*--share"):
+        raters(person.address())
+    assert names(person, item) == ["red", "red"]
+
+    found = raters(person.address(), share=True).classes["red"].raters
+    assert set(found) == {person.login, colleague.login}
+    assert names(colleague, item) == ["red", "red", "red consensus"]
 
 
 def test_a_run_on_the_slide_is_a_model_until_someone_corrects_and_reviews_it(
@@ -110,3 +131,4 @@ def test_a_run_on_the_slide_is_a_model_until_someone_corrects_and_reviews_it(
     assert counts() == {"Dr Visitor": 2, person.login: 1}
     colleague.draw(item, "slide reviewed")
     assert counts() == {"Dr Visitor": 2, person.login: 1, colleague.login: 2}
+    assert taught(truth_of(person.address())[1].lessons["red"]) == ["yes", "yes", "no", "no"]

@@ -37,6 +37,13 @@
       <longflag>model</longflag>
       <channel>input</channel>
     </file>
+    <boolean>
+      <name>share</name>
+      <label>Raters may see each other's marks</label>
+      <description>On a server, show the results to all who can see the folder. Otherwise they do so only if it is certain that no rater is blinded.</description>
+      <longflag>share</longflag>
+      <default>false</default>
+    </boolean>
   </parameters>
   <parameters advanced="true">
     <label>Advanced</label>

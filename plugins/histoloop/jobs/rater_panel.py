@@ -79,6 +79,17 @@ class Panel:
     classes: dict[str, RatedClass]
     notes: list[str]
 
+    def needs_privacy(self) -> bool:
+        """Whether the results might show people layers that are hidden from them."""
+        every = [*self.slides, *(repeat for slide in self.slides for repeat, _ in slide.repeats)]
+        if not (blinded := next(filter(RatedSlide.is_blinded, every), None)):
+            return False
+        try:
+            blinded.desks[0].check_may_keep_private()
+        except InputError as error:
+            raise InputError(f"{error} If all may see all marks, use --share.") from error
+        return True
+
 
 def gather_panel(source: Source, choice: Choice, repeats: Location | None, scale: Scale) -> Panel:
     slides = _read(_with_copies(desks_of(cases_in(source), source)), choice)

@@ -48,8 +48,6 @@ class Study:
         self._repeats: dict[str, str] = {}
         self._left_out: dict[str, str] = {}
         self.galleries = {own.name: RaterGallery(own.people) for own in panel.classes.values()}
-        self.is_blinded = False
-        """Whether the results would show some people layers that are hidden from them."""
 
     def add_model(self, model: Model, engine: Engine) -> None:
         if not self._panel.classes.keys() & set(map(name_key, model.card.class_names)):
@@ -78,13 +76,13 @@ class Study:
             name, reason = max(self._left_out.items(), key=lambda entry: len(entry[1]))
             raise InputError(f"No slide has enough readers. {name}: {reason}.")
 
-    def store_consensus(self) -> None:
+    def store_consensus(self, *, private: bool) -> None:
         for rated, layers in self._layers:
             for desk in rated.desks:
                 if not desk.is_writable():
                     self._note("You may not write there, so no consensus was stored.", rated)
                     continue
-                place, kept = desk.save_consensus(layers, private=self.is_blinded)
+                place, kept = desk.save_consensus(layers, private=private)
                 self._stored[desk.case.name] = place
                 if kept:
                     self._note(
@@ -102,12 +100,6 @@ class Study:
         notes = [
             f"{quoted(on, most=6)}: {note}" if on else note for note, on in self._notes.items()
         ]
-        if self.is_blinded:
-            notes.append(
-                "Raters may be blinded to each other, so only you can see the report and the "
-                "consensus. Share them when all have finished. Only an owner of the folder can "
-                "see that all layers are shared, and gets results that are shared at once."
-            )
         return RaterComparison(
             classes, self._settings, self._stored, self._repeats, self._left_out, notes
         )
@@ -141,7 +133,6 @@ class Study:
             people = {r.rater for own in readings.values() for r in own if not r.is_model}
             self._left_out[name] = _too_few(people, self._settings)
             return
-        self.is_blinded |= any(member.is_blinded() for member in family)
         self._layers.append((rated, layers))
         voted = [key for key in readings if name in self._ballots[key]]
         for repeat in family[1:]:

@@ -29,6 +29,10 @@ from histoloop.models.runtime import Device
 from histoloop.store.places import report_folder
 
 RESULT_FILE, PAGE_FILE = "raters.json", "report.html"
+_PRIVATE = (
+    "Raters may be blinded to each other, so only you can see the report and the consensus. Once "
+    "all may see all marks, run this again with --share."
+)
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +52,7 @@ def raters(
         ),
     ] = "",
     model: Annotated[Location | None, Ask("Model as one more rater", kind="file")] = None,
+    share: Annotated[bool, Ask("Raters may see each other's marks")] = False,
     min_votes: Annotated[
         Annotated[int, Field(ge=1, le=64)] | None, Ask("Votes needed", everyday=False)
     ] = None,
@@ -81,6 +86,8 @@ def raters(
         layers: The layers or groups to compare, separated by commas. The default is all that two
             people have marked.
         model: A model to take part as one more rater. It has no vote in the consensus.
+        share: On a server, show the results to all who can see the folder. Otherwise they do so
+            only if it is certain that no rater is blinded.
         min_votes: How many people must have marked something. The default is more than half of
             those who read the place.
         raters: Only these people. Their names are then also found within layers' names.
@@ -121,16 +128,19 @@ def raters(
     scale, threads = Scale(mpp, override_mpp), threads or core_count()
     folder = report_folder(output, source, "raters", RESULT_FILE, PAGE_FILE)
     loaded = load_model(model) if model else None
-    study = Study(gather_panel(source, choice, repeats, scale), settings, scale, threads)
+    panel = gather_panel(source, choice, repeats, scale)
+    if is_private := not share and panel.needs_privacy():
+        panel.notes.append(_PRIVATE)
+    study = Study(panel, settings, scale, threads)
     if loaded:
         study.add_model(loaded, start_engine(loaded, device=device, threads=threads))
     study.run()
-    if study.is_blinded:
+    if is_private:
         # Colleagues cannot see a private folder, and so would choose its number again.
         folder = report_folder(output, source, f"raters-private-{uuid.uuid4().hex[:4]}")
         folder.keep_private()
     if consensus:
-        study.store_consensus()
+        study.store_consensus(private=is_private)
     result = study.result()
     _tell(result)
     folder.put(RESULT_FILE, json.dumps(asdict(result), indent=1, allow_nan=False).encode())

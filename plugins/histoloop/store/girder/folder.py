@@ -41,6 +41,7 @@ class GirderFolder:
 
     def keep_private(self) -> None:
         """Make the folder, which has to be a new one, for its creator's eyes only."""
+        self._connection.check_may_manage_sharing()
         keep_private(self._connection, "folder", self._folder.record)
 
     def put(self, name: str, content: bytes, facts: Mapping[str, object] | None = None) -> str:

@@ -56,6 +56,9 @@ class GirderDesk:
         layers = self._annotations.records_without(consensus.CONSENSUS)
         return has_copies or any(map(self._is_hidden, layers))
 
+    def check_may_keep_private(self) -> None:
+        self._connection.check_may_manage_sharing()
+
     def is_writable(self) -> bool:
         return self._annotations.is_writable()
 
@@ -71,8 +74,9 @@ class GirderDesk:
             replaced = [earlier[index] for index in needless]
             if private:
                 # A colleague could not see ours, and would be left with none.
-                me = self._connection.get("user/me", "see who is signed in")["_id"]
-                replaced = [entry for entry in replaced if entry.creator == me]
+                replaced = [
+                    entry for entry in replaced if entry.creator == self._connection.user_id
+                ]
             old = {entry.id: entry.version for entry in replaced}
             # Whoever saved one of them in the meantime is correcting them.
             if old.items() <= {own["_id"]: own["_version"] for own in others}.items():
@@ -100,7 +104,8 @@ class GirderDesk:
             return not layer.get("public")
         if layer.get("public"):
             return False
-        if min(layer["_accessLevel"], folder["_accessLevel"]) < _OWNER:
+        is_owner = min(layer["_accessLevel"], folder["_accessLevel"]) == _OWNER
+        if not is_owner or not self._connection.may_manage_sharing:
             return True
         return not self._viewers <= self._who_sees("annotation", layer)
 

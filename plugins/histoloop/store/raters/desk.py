@@ -32,6 +32,8 @@ class Desk(Protocol):
     def is_blinded(self, *, has_copies: bool) -> bool:
         """Whether a rater's layer may be hidden from someone who can see the slide."""
 
+    def check_may_keep_private(self) -> None: ...
+
     def is_writable(self) -> bool: ...
 
     def save_consensus(self, layers: Sequence[Layer], *, private: bool) -> tuple[str, list[str]]:

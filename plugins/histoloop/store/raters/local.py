@@ -63,6 +63,9 @@ class LocalDesk:
     def is_blinded(self, *, has_copies: bool) -> bool:
         return False
 
+    def check_may_keep_private(self) -> None:
+        """Files have no sharing of ours."""
+
     def is_writable(self) -> bool:
         try:
             check_writable(self._consensus)
