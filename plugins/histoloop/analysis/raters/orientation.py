@@ -38,7 +38,8 @@ class Orientation:
             x, y = (points / repeat[2:]).T
             for _ in range(self.degrees // 90):
                 x, y = y, 1 - x
-            return np.column_stack([1 - x if self.is_mirrored else x, y]) * np.array(original[2:])
+            x = 1 - x if self.is_mirrored else x
+            return np.column_stack([x * original.width, y * original.height])
 
         marks, area = shapely.transform(reading.marks, back), shapely.transform(reading.area, back)
         beyond = tuple(shapely.transform(own, back) for own in reading.beyond)

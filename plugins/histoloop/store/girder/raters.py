@@ -29,6 +29,9 @@ class GirderDesk:
         self._item, self._folder, self._connection = item, folder, item.connection
         self._annotations = ItemAnnotations(item)
 
+    def signed_sets(self) -> list[Signed]:
+        return self._signed(SortedLayers(_split(self._annotations.read())[1]))
+
     def read(self) -> tuple[list[Signed], list[str]]:
         _, entries = _split(self._annotations.read())
         return self._signed(SortedLayers(entries)), work_digests(e.layer for e in entries)

@@ -23,11 +23,11 @@ class Desk(Protocol):
     @property
     def case(self) -> Case: ...
 
-    def read(self) -> tuple[list[Signed], list[str]]:
-        """Every layer that the user may see, and the digests that will show later work.
+    def signed_sets(self) -> list[Signed]:
+        """Every layer that the user may see. A run is with the review that vouches for it."""
 
-        A run is with the review that vouches for it.
-        """
+    def read(self) -> tuple[list[Signed], list[str]]:
+        """The signed sets, and from the same moment the digests that will show later work."""
 
     def is_blinded(self, *, has_copies: bool) -> bool:
         """Whether a rater's layer may be hidden from someone who can see the slide."""

@@ -44,9 +44,12 @@ class LocalDesk:
     author: str = ""
     """Of the slide's own files, where each rater has a copy of the slide."""
 
-    def read(self) -> tuple[list[Signed], list[str]]:
+    def signed_sets(self) -> list[Signed]:
         own = [Signed(self.author, place, layers) for place, layers in self._own_sets().items()]
-        sets = own + self.other_sets()
+        return own + self.other_sets()
+
+    def read(self) -> tuple[list[Signed], list[str]]:
+        sets = self.signed_sets()
         return sets, work_digests(layer for signed in sets for layer in signed.layers)
 
     def other_sets(self) -> list[Signed]:
