@@ -38,10 +38,12 @@ class Orientation:
             x, y = (points / repeat[2:]).T
             for _ in range(self.degrees // 90):
                 x, y = y, 1 - x
-            return np.column_stack([1 - x if self.is_mirrored else x, y]) * np.array(original[2:])
+            x = 1 - x if self.is_mirrored else x
+            return np.column_stack([x * original.width, y * original.height])
 
         marks, area = shapely.transform(reading.marks, back), shapely.transform(reading.area, back)
-        return replace(reading, marks=marks, area=area)
+        beyond = tuple(shapely.transform(own, back) for own in reading.beyond)
+        return replace(reading, marks=marks, area=area, beyond=beyond)
 
 
 ORIENTATIONS = [Orientation(turn, own) for own in (False, True) for turn in (0, 90, 180, 270)]

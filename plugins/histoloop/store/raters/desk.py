@@ -26,8 +26,13 @@ class Desk(Protocol):
     def signed_sets(self) -> list[Signed]:
         """Every layer that the user may see. A run is with the review that vouches for it."""
 
+    def read(self) -> tuple[list[Signed], list[str]]:
+        """The signed sets, and from the same moment the digests that will show later work."""
+
     def is_blinded(self, *, has_copies: bool) -> bool:
-        """Whether some who can see the slide may not see all of the raters' layers."""
+        """Whether a rater's layer may be hidden from someone who can see the slide."""
+
+    def check_may_keep_private(self) -> None: ...
 
     def is_writable(self) -> bool: ...
 
