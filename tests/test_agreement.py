@@ -70,7 +70,18 @@ LAYOUTS = {
         *([s, r, f, v] for s, r, v in LONG for f in "xy"),
     ],
     "crossed": [["slide", *(f"{n}_{s}" for s in ("ti", "ci") for n in NAMES)], *doubled(WIDE)],
+    "crossed with a mean": [
+        ["slide", *(f"{s} {n}" for s in ("ti", "ci") for n in NAMES), "ti mean", "ti SD"],
+        *([*row, 2.5, 1] for row in doubled(WIDE)),
+    ],
+    "shuffled sheets": {
+        n: [["No", "slide", "ti"], *([k, s, int(v)] for k, (s, r, v) in enumerate(LONG) if r == n)]
+        for n in NAMES
+    },
     "two rows": [["", "ti", "", "", "", "ci"], ["slide", *NAMES * 2], *doubled(WIDE)],
+    "no items": [NAMES, *(row[1:] for row in WIDE)],
+    "consensus": [["Path no", *NAMES, "Consensus grade", "Batch"], *([*row, 1, 2] for row in WIDE)],
+    "mean as a rater": [["item", "rater", "value"], *LONG, *([s, "Mean", 2] for s, *_ in WIDE)],
     "sheet each": {
         "Read me": [["Code", "Meaning"], [1, "none"]],
         **{n: [["slide", "ti"], *([s, int(v)] for s, r, v in LONG if r == n)] for n in NAMES},
@@ -112,7 +123,7 @@ def test_the_command_writes_the_result_and_a_page_that_stands_alone(tmp_path):
 
 
 def test_brunts_kappa_from_the_number_of_raters_who_saw_no_ballooning(rate):
-    counts = enumerate([1, 1, 0, 2, 6, 6, 0, 5, 1, 1])
+    counts = enumerate([1, 1, 0, 2, 0, 6, 2, 5, 5, 1])
 
     result = rate([["image", "none", "any"], *([n, own, 9 - own] for n, own in counts)], scale="")
 
@@ -168,14 +179,83 @@ def test_rounds_strata_and_biopsies(rate):
     assert by_stain.value == pytest.approx(fleiss(VALUES[1::2], scale).value)
 
 
-def test_repeats_in_headings_or_in_later_rows(rate):
-    headed = rate([["slide", *NAMES, "Ben (round 2)"], *([*row, row[2]] for row in WIDE)])
-    appended = rate([["slide", "rater", "value"], *LONG, *(r for r in LONG if r[1] == "Ben")])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Reader #1", "Reader #2", "Reader #3", "Reader #4"],
+        ["Pathologist", "Resident", "Student", "SD"],
+        ["Dr A", "Dr B", "Prof A", "Prof C"],
+    ],
+)
+def test_raters_by_any_name(rate, names):
+    result = rate([["slide", *names], *WIDE])
 
-    for result in (headed, appended):
+    assert result.raters == names and value(result) == pytest.approx(0.77544407)
+
+
+def test_characteristics_that_not_everyone_rated_are_kept_apart(rate):
+    names = ["Dr Lee", *NAMES[1:]]
+    for heading in ([f"{n} {s}" for s in ("ti", "ci") for n in names][:count] for count in (5, 8)):
+        result = rate([["slide", *heading], *(row[: len(heading) + 1] for row in doubled(WIDE))])
+
+        assert result.raters == names and list(result.characteristics) == ["ti", "ci"]
+        assert value(result) == pytest.approx(0.77544407)
+
+
+def test_headings_whose_parts_both_have_several_words(rate):
+    names, rated = ["van Dijk", *NAMES[1:]], ["total inflammation", "tubular atrophy"]
+    for form, options in (
+        ("{0} {1}", {"raters": names}),
+        ("{0} {1}", {"scale": f"{FIVE}; tubular atrophy={FIVE}"}),
+        ("{1} (Dr {0})", {}),
+    ):
+        heading = [form.format(name, own) for own in rated for name in names]
+
+        result = rate([["slide", *heading], *doubled(WIDE)], **options)
+
+        assert [own.removeprefix("Dr ") for own in result.raters] == names
+        assert [value(result, characteristic=own) for own in rated] == [
+            pytest.approx(0.77544407)
+        ] * 2
+
+
+def test_options_answer_each_doubt(rate):
+    names = ["Reader 1", "Reader 2", "Cy", "Cy B"]
+    for rows, options in (
+        ([["slide", *names, "Cores"], *([*row, 1] for row in WIDE)], {"raters": names}),
+        ([["slide", "Who", "score"], *LONG], {"rater_column": "who"}),
+        ([["Nr", *NAMES], *([12 - n, *r[1:]] for n, r in enumerate(WIDE))], {"item_columns": "Nr"}),
+        (LAYOUTS["long"], {"characteristics": "ti"}),
+    ):
+        assert value(rate(rows, **options)) == pytest.approx(0.77544407)
+
+
+def test_a_case_in_two_stains_is_two_items_of_one_cluster(rate):
+    rows = [[n // 2, ["PAS", "HE"][n % 2], "x" * (n < 3), *row[1:]] for n, row in enumerate(WIDE)]
+
+    result = rate([["case", "stain", "poor quality", *NAMES], *rows])
+
+    strata = result.characteristics["rating"].strata
+    by_stain = strata["stain"]["HE"].coefficients["fleiss_kappa"].value
+    assert (result.items, result.clusters) == (12, 6) and value(result) == pytest.approx(0.77544407)
+    assert by_stain == pytest.approx(fleiss(VALUES[1::2], Scale.of(range(1, 6))).value)
+    assert {name: own.items for name, own in strata["poor quality"].items()} == {
+        "x": 3,
+        "not stated": 8,
+    }
+
+
+def test_repeats_in_headings_or_under_a_name(rate):
+    again = [[s, r, 6 - int(v), "retest"] for s, r, v in LONG if r == "Ben"]
+    headed = [["slide", *NAMES, "Ben (round 2)"], *([*r, r[2] and 6 - int(r[2])] for r in WIDE)]
+    retest = cohen(np.column_stack([VALUES[:, 1], 6 - VALUES[:, 1]]), Scale.of(range(1, 6)))
+
+    for rows in (headed, [["slide", "rater", "value", "round"], *again, *LONG]):
+        result = rate(rows)
+
         (pair,) = result.characteristics["rating"].within_raters["Ben"]
-        assert pair.coefficients["cohen_kappa"].value == 1 and len(result.raters) == 4
-    assert "later rounds" in appended.notes[0]
+        assert pair.coefficients["cohen_kappa"].value == pytest.approx(retest.value)
+        assert value(result) == pytest.approx(0.77544407)
 
 
 def test_a_models_percentages_join_but_are_not_a_person(rate, tmp_path):
@@ -219,6 +299,20 @@ def test_a_models_percentages_join_but_are_not_a_person(rate, tmp_path):
         ([["slide", "Anna", "Ben"], ["a", '"1,234"', 2]], {"scale": ""}, "thousands"),
         ([["slide", "x P", "x Q", "y P", "y Q"], ["a", 1, 2, 1, 2]], {}, "--characteristics"),
         ([["item", "rater", "round", "value"], ["a", "A", 1, 1], ["a", "A", 1, 2]], {}, "again"),
+        ([["slide", "rater", "value"], *LONG, LONG[0]], {}, "Row 43.*add a column 'round'"),
+        ([["slide", "Anna", "Ben", "Anna again"], ["a", 1, 2, 1]], {}, "'Anna again' a rater"),
+        ([["slide", "R1", "R2", "Cores"], ["a", 1, 2, 1]], {}, "'Cores' a rater"),
+        ([["slide", "ti", "ci"], ["a", 1, 2]], {}, "'ti', 'ci' a rater"),
+        ([["slide", "Anna", "Ben", "Dx"], ["a", 1, 2, "MN"]], {}, "nothing under 'Dx'"),
+        ([["slide", "Who", "score"], *LONG], {}, "--rater-column"),
+        ([["Anna", "Ben"], [31, 33], [12.5, 11]], {"scale": ""}, "does 'Anna' name the items"),
+        ([["case", "lesion", "rater", "score"], ["a", "ti", "A", 1]], {}, "what was rated"),
+        ([["slide", 1, 2, 3], ["a", 1, 2, 3], ["b", 2, 2, 1]], {}, "--counts"),
+        ([["slide", "Al", "Bo"], *([n, 1 + n % 5, 5 - n % 5] for n in range(9))], {}, "--counts"),
+        ([["rater A", "B 1", "B 2"], [1, 40, 3], [2, 5, 52]], {"scale": ""}, "against another's"),
+        ([["slide", "Al", "Bo"], *([n, n / 10, n * 10] for n in range(4))], {"scale": ""}, "25%"),
+        (LAYOUTS["wide"], {"scale": f"{FIVE},NA"}, "means not rated"),
+        ([["slide", "Al R1", "Al R2", "Bo R1", "Bo R2"], ["a", 1, 2, 1, 2]], {}, "Head a repeat"),
         ([], {}, "holds no table"),
     ],
 )

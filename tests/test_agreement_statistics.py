@@ -196,4 +196,5 @@ def test_the_bootstrap_is_that_of_redrawn_biopsies(name, monkeypatch):
 
     assert found.value == plain.value and found.high - found.low > plain.high - plain.low
     ends = min(*redrawn, plain.low), max(*redrawn, plain.high)
-    assert (found.low, found.high) == pytest.approx(ends, abs=1e-3)
+    # The mean is of as many raters as the study has, and not of as many as each draw has.
+    assert (found.low, found.high) == pytest.approx(ends, abs=2e-3 if name == "1,k" else 1e-9)

@@ -9,6 +9,7 @@ from typing import Annotated
 import pandas as pd
 
 from histoloop.analysis.agreement.results import Agreement
+from histoloop.analysis.agreement.study import MOST_STRATA
 from histoloop.core.columns import CHARACTERISTIC, CLUSTER, ITEM, RATER, ROUND, UNNAMED, VALUE
 from histoloop.core.errors import InputError, quoted
 from histoloop.formats.tables.headings import is_model_name, plain
@@ -65,7 +66,8 @@ def agreement(
             folder of slides that hold ratings.
         output: The folder for the results. On a server, the default is the subfolder Reports.
         scale: Every category that raters could choose, as in `0,1,2,3`, or limits, as in `0..100`.
-            Add one for a single characteristic as in `0,1,2,3; ifta=0..100`.
+            Words are written `none<some<all` if they have an order, and `MCD|FSGS|MN` if not. Add
+            a scale for a single characteristic as in `0,1,2,3; ifta=0..100`.
         characteristics: What was rated, such as ti,ptc. The default is all that a table has.
         raters: The raters to compare. The default is all.
         strata: Columns or metadata by which to repeat the results. The default is columns such as
@@ -85,24 +87,23 @@ def agreement(
     declared, wanted = declared_scales(scale), name_list(characteristics, "--characteristics")
     hints = Hints(
         characteristics=wanted or list(filter(None, declared)),
+        raters=name_list(raters, "--raters"),
+        categories=[label for own in declared.values() for label in own.labels],
         items=name_list(item_columns, "--item-columns"),
-        rater=rater_column,
+        rater_column=rater_column,
         strata=name_list(strata, "--strata"),
         cluster=cluster_column,
     )
     folder = report_folder(output, source, "agreement", *FILES)
     read = _read(source, hints, counts=counts)
     found = read.ratings
-    found.rows = _only(
-        _only(found.rows, CHARACTERISTIC, wanted), RATER, name_list(raters, "--raters")
-    )
-    machines = (
-        list(_only(found.rows, RATER, name_list(models, "--models"))[RATER]) if models else []
-    )
+    found.rows = _only(_only(found.rows, CHARACTERISTIC, wanted), RATER, hints.raters)
+    named = name_list(models, "--models")
+    machines = set(_only(found.rows, RATER, named)[RATER]) if named else set()
     if model_values or model_column:
         _join_model(found, model_values or source, model_column)
     rows, scales = on_scales(found, declared)
-    _check_comparable(rows, found)
+    _check_comparable(rows)
     made = agreement_report(
         rows,
         scales,
@@ -125,13 +126,10 @@ def _read(source: Source, hints: Hints, *, counts: bool) -> SlideRatings:
     if not isinstance(source, Path | str) or holds_slides(source):
         return slide_ratings(source, hints)
     with as_file(source) as path:
-        found = read_ratings(path, hints, counts=counts or None)
-        # A server's table is read from a passing copy.
-        found.notes = [note.replace(str(path), path.name) for note in found.notes]
-        places = found.rows[PLACE].unique()
-        found.rows[PLACE] = found.rows[PLACE].map(
-            {p: p.replace(str(path), path.name) for p in places}
-        )
+        found = read_ratings(path, hints, counts=counts)
+    if not hints.strata:
+        many = [own for own in found.strata if found.rows[own].nunique() > MOST_STRATA]
+        found.strata = [own for own in found.strata if own not in many]
     if len(hints.characteristics) == 1 and set(found.rows[CHARACTERISTIC]) == {UNNAMED}:
         found.rows[CHARACTERISTIC] = hints.characteristics[0]
     return SlideRatings(found, {}, is_blinded=False)
@@ -165,8 +163,10 @@ def _join_model(found: Ratings, location: Source, columns: str) -> None:
             raise InputError("Say what the model rates with --model-column, as in ifta=fibrosis.")
         only = values.columns[0] if values.shape[1] == 1 else own[CHARACTERISTIC].iloc[0]
         cells = values[column := column_meant(values, column or only)]
-        facts = [fact for fact in (ITEM, CHARACTERISTIC, CLUSTER, *found.strata) if fact in own]
-        joined = own.drop_duplicates(ITEM)[facts].assign(**{RATER: _MODEL, ROUND: "1", ROW: ""})
+        facts = [
+            fact for fact in (ITEM, CHARACTERISTIC, ROUND, CLUSTER, *found.strata) if fact in own
+        ]
+        joined = own.drop_duplicates(ITEM)[facts].assign(**{RATER: _MODEL, ROW: ""})
         joined[VALUE] = joined[ITEM].map(slides).map(cells).fillna("")
         joined[PLACE] = f"The model's {column!r} of " + joined[ITEM]
         if len(lacking := joined[joined[VALUE] == ""]):
@@ -174,22 +174,14 @@ def _join_model(found: Ratings, location: Source, columns: str) -> None:
         found.rows = pd.concat([found.rows, joined[joined[VALUE] != ""]], ignore_index=True)
 
 
-def _check_comparable(rows: pd.DataFrame, found: Ratings) -> None:
+def _check_comparable(rows: pd.DataFrame) -> None:
     given = rows.dropna(subset=VALUE)
     if not given.duplicated([ITEM, CHARACTERISTIC]).any():
         raise InputError(
             f"No item has two ratings. The items are {quoted(rows[ITEM].unique(), most=3)} and the "
             f"raters {quoted(rows[RATER].unique(), most=3)}. If that is misread, name the columns "
-            "with --item-columns and --rater-column."
+            "with --item-columns, and with --rater-column or --raters."
         )
-    for name, own in given.groupby(CHARACTERISTIC, sort=False):
-        # A workbook keeps a cell that shows 25% as 0.25.
-        most = own.groupby(RATER, sort=False)[VALUE].max()
-        if len(shares := most[(most > 0) & (most < 1)]) and most.max() > 10:
-            found.notes.append(
-                f"For {name!r}, {quoted(shares.index)} gave only values below 1, and others up to "
-                f"{most.max():g}. If those are shares beside percentages, the results are wrong."
-            )
 
 
 def _log(result: Agreement, place: str) -> None:

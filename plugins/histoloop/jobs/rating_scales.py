@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from histoloop.analysis.agreement.scales import Scale
-from histoloop.core.columns import CHARACTERISTIC, VALUE
+from histoloop.core.columns import CHARACTERISTIC, RATER, UNNAMED, VALUE
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.layers import name_key
 from histoloop.formats.tables.headings import plain
+from histoloop.formats.tables.labels import is_placeholder
 from histoloop.formats.tables.numbers import read_numbers
 from histoloop.formats.tables.ratings import Ratings, place_of
 
@@ -40,7 +41,7 @@ def declared_merges(text: str, scales: Mapping[str, Scale]) -> dict[str, dict[fl
     found, used = {}, set()
     for name, scale in scales.items():
         key = plain(name) if plain(name) in stated else EVERY
-        points = dict(zip(map(name_key, scale.labels), scale.points, strict=True))
+        points = _points(scale)
         steps = re.split(r",|(?<=\d) +(?=\d)", stated.get(key, ""))
         ends = [[points.get(name_key(end)) for end in step.split(">")] for step in steps]
         if all(len(two) == 2 and None not in two for two in ends):
@@ -66,18 +67,37 @@ def on_scales(
             scales[name], numbers = _of_counts(found.categories, scale)
         else:
             scales[name], numbers = scale or Scale.quantity(), _numbers(own, name, scale)
-        values[places] = own[VALUE].map(numbers).to_numpy(float)
-        distinct = set(numbers.values())
-        if not scale and not found.categories and len(distinct) <= _FEW:
-            undeclared += [name] * all(one.is_integer() for one in distinct)
+        values[places] = given = own[VALUE].map(numbers).astype(float)
+        if not scales[name].points:
+            _check_units(own, given, scales[name])
+            distinct = set(numbers.values())
+            is_short = not scale or (scale.span or np.inf) < _FEW
+            if is_short and len(distinct) <= _FEW and all(map(float.is_integer, distinct)):
+                undeclared.append(name)
     if undeclared:
         found.notes.append(
-            f"No scale was given for {quoted(undeclared)}, so there is no kappa. If these are "
-            "categories, list all that raters could choose with --scale, as in 0,1,2,3."
+            f"No categories were given for {quoted(undeclared)}, so there is no kappa. For grades, "
+            "list all that raters could choose with --scale, as in 0,1,2,3."
         )
     if dashes := int(np.isnan(values).sum()):
         found.notes.append(f"Cells with only a dash or a dot ({dashes}) count as not rated.")
     return rows.assign(**{VALUE: values}), scales
+
+
+def _points(scale: Scale) -> dict[str, float]:
+    return dict(zip(map(name_key, scale.labels), scale.points, strict=True))
+
+
+def _check_units(rows: pd.DataFrame, values: "pd.Series[float]", scale: Scale) -> None:
+    """A workbook keeps a cell that shows 25% as 0.25."""
+    by_rater = values.abs().groupby(rows[RATER], sort=False)
+    shares = (by_rater.max() <= 1) & (by_rater.nunique() > 2)
+    if shares.any() and (values.max() > 10 or (shares.all() and scale.limits == (0, 100))):
+        raise InputError(
+            f"For {rows[CHARACTERISTIC].iloc[0]!r}, the values of {quoted(shares.index[shares])} "
+            "never pass 1. A workbook keeps 25% as 0.25: write it as the plain number 25. If all "
+            "raters gave shares, use --scale 0..1."
+        )
 
 
 def _by_name(text: str, option: str) -> Iterator[tuple[str, str]]:
@@ -104,6 +124,8 @@ def _scale(text: str) -> Scale:
             f"--scale takes 2 to {_MOST_CATEGORIES} categories, as in 0,1,2,3, or limits, as in "
             f"0..100, and not {text!r}."
         )
+    if gaps := list(filter(is_placeholder, labels)):
+        raise InputError(f"{quoted(gaps)} means not rated. Give that category another name.")
     are_grades = is_numeric or all(_GRADE.fullmatch(name_key(label)) for label in labels)
     ordered = len(labels) == 2 or mark == "<" or (mark == "," and are_grades)
     return Scale.of([numbers[own] for own in labels] if is_numeric else labels, ordered=ordered)
@@ -111,7 +133,7 @@ def _scale(text: str) -> Scale:
 
 def _of_counts(headings: Sequence[str], scale: Scale | None) -> tuple[Scale, dict[str, float]]:
     scale = scale or Scale.of(headings, ordered=len(headings) == 2)
-    labels = dict(zip(map(name_key, scale.labels), scale.points, strict=True))
+    labels = _points(scale)
     if all(name_key(heading) in labels for heading in headings):
         return scale, {heading: labels[name_key(heading)] for heading in headings}
     if len(scale.points) != len(headings):
@@ -127,7 +149,7 @@ def _numbers(rows: pd.DataFrame, name: str, scale: Scale | None) -> dict[str, fl
     read = read_numbers(bare.values(), f"the ratings of {name!r}")
     numbers = {text: read[own] for text, own in bare.items() if own in read}
     if scale and scale.points:
-        labels = dict(zip(map(name_key, scale.labels), scale.points, strict=True))
+        labels = _points(scale)
         labels = {_SAME[own]: point for own, point in labels.items() if own in _SAME} | labels
         keys = {
             t: name_key(t) if name_key(t) in labels else f"{numbers.get(t, np.nan):g}"
@@ -139,20 +161,25 @@ def _numbers(rows: pd.DataFrame, name: str, scale: Scale | None) -> dict[str, fl
             t: own for t, own in numbers.items() if scale.limits[0] <= own <= scale.limits[1]
         }
     if odd := [text for text in texts if text not in numbers and text not in _DASHES]:
-        raise InputError(_misfit(rows[rows[VALUE] == odd[0]].iloc[0], odd, scale))
+        raise InputError(_misfit(rows, odd, scale))
     return numbers
 
 
-def _misfit(row: "pd.Series[str]", odd: Sequence[str], scale: Scale | None) -> str:
-    name = row[CHARACTERISTIC]
+def _misfit(rows: pd.DataFrame, odd: Sequence[str], scale: Scale | None) -> str:
+    row, is_odd = rows[rows[VALUE] == odd[0]].iloc[0], rows[VALUE].isin(odd)
+    name, is_theirs = row[CHARACTERISTIC], rows[RATER] == row[RATER]
     fact = f"{place_of(row)} has {row[VALUE]!r} for {name!r}"
+    if is_odd[is_theirs].all() and not is_odd[~is_theirs].all():
+        return (
+            f"{fact}, and nothing under {row[RATER]!r} fits the scale. If that is no rater, list "
+            "the raters with --raters."
+        )
     if scale is None:
         return (
             f"{fact}. Words need a scale: list every category that raters could choose with "
             f"--scale. The words used are {quoted(odd)}."
         )
     allowed = ",".join(scale.labels) or "..".join(f"{end:g}" for end in scale.limits or ())
-    return (
-        f"{fact}, which is not {f'on the scale {allowed}' if allowed else 'a number'}. Correct it, "
-        f"or change --scale: '; {name}=...' after the others gives it a scale of its own."
-    )
+    wanted = f"on the scale {allowed}" if allowed else "a number"
+    advice = "" if name == UNNAMED else f" Adding '; {name}=...' gives it a scale of its own."
+    return f"{fact}, which is not {wanted}. Correct it, or change --scale.{advice}"

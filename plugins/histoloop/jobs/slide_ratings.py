@@ -10,7 +10,7 @@ from histoloop.core.columns import CHARACTERISTIC, CLUSTER, ITEM, RATER, ROUND, 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.layers import Layer, name_key
 from histoloop.core.progress import report
-from histoloop.formats.tables.headings import ASIDE, plain, role_of, without_name, without_round
+from histoloop.formats.tables.headings import plain, without_name, without_round
 from histoloop.formats.tables.labels import is_placeholder
 from histoloop.formats.tables.rating_columns import Hints
 from histoloop.formats.tables.ratings import PLACE, ROW, Ratings, tidied
@@ -39,7 +39,7 @@ def slide_ratings(source: Source, hints: Hints) -> SlideRatings:
         raise InputError("Say what was rated on the slides with --characteristics, as in ti,ptc.")
     desks = desks_of(cases_in(source), source)
     strata = [name_key(name) for name in hints.strata]
-    records, notes, links, is_blinded = [], [], {}, False
+    records, links, is_blinded = [], {}, False
     for done, desk in enumerate(desks, 1):
         case, in_layers = desk.case, list(_in_layers(desk, names))
         facts = {ITEM: case.name, PLACE: case.name, ROW: ""}
@@ -48,15 +48,17 @@ def slide_ratings(source: Source, hints: Hints) -> SlideRatings:
         for rater, name, value in [*in_layers, *_in_metadata(case, names)]:
             who, round_ = without_round(rater)
             own = {RATER: who, ROUND: round_ or "1", CHARACTERISTIC: name, VALUE: value}
-            records += [facts | own] * (not is_placeholder(value))
-        notes += [f"{case.name} has no rating."] * (not records or records[-1][ITEM] != case.name)
+            if not is_placeholder(value):
+                records.append(facts | own)
         is_blinded = is_blinded or (bool(in_layers) and desk.is_blinded(has_copies=False))
         if link := case.viewer_link((0, 0, 0, 0)):
             links[case.name] = link.partition("&bounds=")[0]
         report("Reading the slides", done / len(desks))
     rows = _checked(pd.DataFrame(records), names, [*strata, *[CLUSTER] * bool(hints.cluster)])
-    unrated = [f"{len(notes)} of the slides have no rating."] * bool(notes)
-    return SlideRatings(tidied(Ratings(rows, strata, notes=unrated)), links, is_blinded)
+    found = Ratings(rows, strata)
+    if unrated := len(desks) - rows[ITEM].nunique():
+        found.notes.append(f"Slides without a rating: {unrated}.")
+    return SlideRatings(tidied(found, hints), links, is_blinded)
 
 
 def _checked(rows: pd.DataFrame, names: Sequence[str], facts: Sequence[str]) -> pd.DataFrame:
@@ -106,5 +108,5 @@ def _in_metadata(case: Case, names: Sequence[str]) -> Iterator[tuple[str, str, s
         for rest, own in inner.items() if without_name(key, names) else ():
             name, rater = without_name(f"{key} {rest}", names) or ("", "")
             is_rating = isinstance(own, str | int | float) and str(own).strip()
-            if is_rating and rater and role_of(rater) != ASIDE:
+            if is_rating and rater:
                 yield rater, name, str(own).strip()

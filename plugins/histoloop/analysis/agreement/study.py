@@ -21,8 +21,7 @@ from histoloop.core.progress import report
 MOST_RATERS, MOST_STRATA = 200, 50
 PEOPLE = "the people's mean"
 
-_ORDINALS = "first second third fourth"
-_EARLY = re.compile(r"(?i)pre|before|baseline|initial|original|test$")
+_NAMED_ROUNDS = ("pre|before|baseline|initial|original|test$", "first", "second", "third", "fourth")
 
 
 def study_agreement(
@@ -88,10 +87,12 @@ def _tidied(ratings: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(**{ROUND: pd.Categorical(rows[ROUND], rounds, ordered=True)})
 
 
-def _round_order(name: str) -> list[int]:
-    """By its numbers, so that 10 follows 9. Other names keep the table's order."""
-    words = [place for place, word in enumerate(_ORDINALS.split(), 1) if word in name.lower()]
-    return [not _EARLY.match(name), *words, *map(int, re.findall(r"\d+", name))]
+def _round_order(name: str) -> float:
+    """By its number, so that 10 follows 9. Other names come last, and keep the table's order."""
+    if number := re.fullmatch(r"\D*(\d+)\D*|(\d{4}-\d\d-\d\d)", name):
+        return float(number[1] or number[2].replace("-", ""))
+    places = (place for place, word in enumerate(_NAMED_ROUNDS) if re.match(word, name.lower()))
+    return next(places, math.inf)
 
 
 @dataclass(frozen=True)

@@ -83,8 +83,8 @@ def _table(path: Path, sheet: Sheet, header: int) -> Headed:
             f"Row {row} of {place} has more cells than there are headings. "
             f"Put quotes around values that contain {sheet.separator!r}."
         )
-    cells = pd.DataFrame(list(body.values()), list(body), dtype="str").fillna("")
-    cells = cells.reindex(columns=range(len(headings)), fill_value="")
+    padded = [(own + [""] * len(headings))[: len(headings)] for own in body.values()]
+    cells = pd.DataFrame(padded, list(body), range(len(headings)), dtype="str")
     cells = cells.mask(
         cells.isin([c for c in pd.unique(cells.to_numpy().ravel()) if is_placeholder(c)]), ""
     )

@@ -20,11 +20,18 @@ _ROLES = {
     CHARACTERISTIC: "characteristic|feature|descriptor|variable|parameter|criterion|question"
     "|attribute|measure",
     ROUND: _ROUNDS,
-    STRATUM: "stain|staining|(poor )?(image )?quality|scanner|site|cent(er|re)|lab|stratum|group",
+    STRATUM: "stain|staining|(poor )?(image )?quality|scanner|site|cent(er|re)|lab|stratum|group"
+    "|batch|block|section|level",
     ASIDE: "comment|note|remark|date|time|timestamp|link|url|age|sex|gender|egfr|creatinine"
     "|mean|average|median|sd|sum|total|majority|consensus|difference|agreement",
 }
-_A_RATER = re.compile(rf"(dr|prof) .+|({_RATERS}|path|obs) ?\w+|[rjp] ?\d+|[a-h]")
+_A_RATER = re.compile(
+    rf"(dr|prof) .+|({_RATERS}) \w+|({_RATERS}|path|obs|[rjp]) ?\d+|(path |obs )?[a-h]"
+)
+_NO_RATER = re.compile(
+    r"\b(mean|average|avg|median|mode|sum|total|majority|consensus|final|reference|truth"
+    r"|gold standard|diff|difference|agreement|agree|comments?|notes?|remarks?|date)\b"
+)
 _A_MODEL = re.compile(r"(.* )?(model|algorithm|software|cnn|histoloop)( .*|\d*)|ai")
 _A_ROUND = re.compile(rf"(?i)(.*?)[\s._,(-]*(?:(?<![^\W\d_])(?:{_ROUNDS})|#)[\s_-]*(\d{{1,3}})\)?")
 _AROUND_A_NAME = " ._-:,/@()[]"
@@ -51,6 +58,18 @@ def is_rater_name(name: str) -> bool:
     return bool(_A_RATER.fullmatch(plain(name))) or is_model_name(name)
 
 
+def non_raters(names: Iterable[str]) -> list[str]:
+    """Those that head something derived from ratings, or said about them."""
+    words = {name: plain(name) for name in names if not is_rater_name(name)}
+    # Without a mean beside it, SD is someone's initials.
+    has_mean = any(re.match("mean|average", own) for own in words.values())
+    return [
+        name
+        for name, own in words.items()
+        if (has_mean if own == "sd" else role_of(name) in (VALUE, ASIDE) or _NO_RATER.search(own))
+    ]
+
+
 def is_model_name(name: str) -> bool:
     return bool(_A_MODEL.fullmatch(plain(name)))
 
@@ -58,7 +77,10 @@ def is_model_name(name: str) -> bool:
 def without_round(heading: str) -> tuple[str, str]:
     """`Anna (round 2)` is Anna and 2. Either may be empty."""
     match = _A_ROUND.fullmatch(heading)
-    return (match[1], str(int(match[2]))) if match else (heading, "")
+    # `Reader #2` is another person.
+    if not match or ("#" in heading and role_of(match[1]) == RATER):
+        return heading, ""
+    return match[1], str(int(match[2]))
 
 
 def without_name(heading: str, names: Iterable[str]) -> tuple[str, str] | None:

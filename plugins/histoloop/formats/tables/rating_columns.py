@@ -1,8 +1,11 @@
-"""Which columns of a table name the item, and whose ratings of what the others hold."""
+"""Which columns of a table name the item, the rater and the round, and which hold ratings."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+
+import pandas as pd
 
 from histoloop.core.columns import CHARACTERISTIC, ITEM, RATER, ROUND, VALUE
 from histoloop.core.errors import InputError, quoted
@@ -12,14 +15,19 @@ from histoloop.formats.tables.headings import (
     PEOPLE,
     STRATUM,
     is_rater_name,
+    non_raters,
     plain,
     role_of,
-    without_name,
-    without_round,
 )
+from histoloop.formats.tables.numbers import read_numbers
 
+# A patient holds biopsies, which hold slides, which hold all else.
 _HOLDERS = (PEOPLE, "case|biopsy|specimen|sample|accession", "slide|image|file|wsi|scan")
-_OFTEN_RATED = {"ti", "ptc", "ci", "ct", "cg", "cv", "ifta", "grade", "stage", "fibrosis"}
+_SLIDE_RANK = 2
+# `cell` names an item, but `cells` counts something in it.
+_COUNTED = ("cells", "cores", "fields", "lesions", "nodules", "objects", "regions")
+# Beside `grade` there may be `stage`, but beside these nothing else is a rating.
+_ONLY_VALUES = (VALUE, "rating", "score")
 
 
 @dataclass(frozen=True)
@@ -27,10 +35,15 @@ class Hints:
     """What the user has said about a table. All else is found by its headings."""
 
     characteristics: Sequence[str] = ()
+    raters: Sequence[str] = ()
+    categories: Collection[str] = ()
     items: Sequence[str] = ()
-    rater: str | None = None
+    rater_column: str | None = None
     strata: Sequence[str] = ()
     cluster: str | None = None
+
+    def names_rater(self, name: str) -> bool:
+        return plain(name) in map(plain, self.raters)
 
 
 @dataclass(frozen=True)
@@ -47,104 +60,133 @@ class Columns:
 
 def find_columns(table: Headed, hints: Hints, *, is_alone: bool) -> Columns:
     """`is_alone` says that no other sheet has ratings."""
-    cells = table.cells
-    roles = {heading: role_of(heading) for heading in cells}
-    named = {ITEM: hints.items, STRATUM: hints.strata, RATER: [hints.rater] if hints.rater else []}
-    for role, wanted in named.items():
-        if wanted:
-            roles |= {heading: ASIDE for heading, own in roles.items() if own == role}
-    roles |= {found: None for name in hints.characteristics if (found := table.column(name))}
-    roles |= {table.needed(name): role for role, wanted in named.items() for name in wanted}
-    cluster = table.needed(hints.cluster) if hints.cluster else None
-    if cluster and roles[cluster] is None:
-        roles[cluster] = ITEM
+    roles = _roles(table, hints)
 
     def having(*wanted: str | None) -> list[str]:
-        return [own for own, role in roles.items() if role in wanted and cells[own].ne("").any()]
+        return [own for own, role in roles.items() if role in wanted]
 
-    if not having(ITEM) and _names_rows(list(roles), roles):
-        roles[next(iter(roles))] = ITEM
     facts = {role: own[0] for role in (RATER, CHARACTERISTIC, ROUND) if (own := having(role))}
-    items, values = having(ITEM), having(None, VALUE)
-    if len(marked := having(VALUE)) == 1 and (CHARACTERISTIC in facts or _is_bare(marked[0])):
-        values = marked
-    used = [*items, *facts.values(), *having(STRATUM), *values, cluster]
-    unused = [own for own in having(*roles.values()) if own not in used]
+    values, marked = having(None, VALUE), having(VALUE)
+    if len(marked) == 1 and (CHARACTERISTIC in facts or plain(marked[0]) in _ONLY_VALUES):
+        named = [
+            own for name in (*hints.characteristics, *hints.raters) if (own := table.column(name))
+        ]
+        others = [own for own in values if own not in marked]
+        if others and not named and is_alone and RATER not in facts:
+            raise InputError(
+                f"In {table.place}, does one of {quoted(others)} name the rater, or is each a "
+                "rater? Say so with --rater-column or with --raters."
+            )
+        values = [own for own in values if own in named] or marked
+    cells = table.cells[table.cells[values].ne("").any(axis=1)]
+    strata = [table.needed(name) for name in hints.strata] or having(STRATUM)
+    items = [table.needed(name) for name in hints.items]
+    items = items or _item_columns(cells, having(ITEM), having(STRATUM), facts)
+    cluster = table.needed(hints.cluster) if hints.cluster else _holder(cells, having(ITEM), items)
+    used = [*items, *having(ITEM), *facts.values(), *strata, *values, cluster]
+    unused = [own for own in roles if own not in used]
+    # On another sheet, one column might not be enough, and the columns may be in another order.
+    items = _shortest_name(cells, items) if is_alone else sorted(items, key=plain)
+    return Columns(items, facts, strata, cluster, values, unused)
+
+
+def _roles(table: Headed, hints: Hints) -> dict[str, str | None]:
+    """Of the columns that hold anything. One without a role holds ratings."""
+    cells = table.cells.loc[:, table.cells.ne("").any()]
+    roles = {own: role_of(own) for own in cells}
+    roles |= {own: None for own in roles if roles[own] == ASIDE and own not in non_raters(roles)}
+    roles |= {own: None for own in roles if plain(own) in _COUNTED}
+    if hints.rater_column:
+        roles |= {own: ASIDE for own, role in roles.items() if role == RATER}
+    given = (*hints.characteristics, *hints.raters)
+    rated = {own for name in given if (own := table.column(name)) in roles and own}
+    roles |= dict.fromkeys(rated)
+    roles |= {table.needed(name): STRATUM for name in hints.strata}
+    roles |= {table.needed(name): ITEM for name in (*hints.items, hints.cluster) if name}
+    roles |= {table.needed(name): RATER for name in [hints.rater_column] if name}
+    first = next(iter(roles), "")
+    if ITEM not in roles.values():
+        if first and roles[first] is None and first not in rated and _names_rows(table, roles):
+            roles[first] = ITEM
+    elif not hints.rater_column and VALUE not in roles.values():
+        # In `slide, pathologist, model`, the second column holds ratings and not names.
+        items = [own for own, role in roles.items() if role in (ITEM, ROUND, CHARACTERISTIC)]
+        if not table.cells.duplicated(items).any():
+            raters = [own for own, role in roles.items() if role == RATER]
+            roles |= {own: None for own in raters if _is_like_ratings(table, own, roles)}
     if not hints.items:
-        # A column that numbers the rows would make each rating an item of its own.
-        numbering = [own for own in items if plain(own) in ("id", "no") and cells[own].is_unique]
-        items = [own for own in items if not facts or own not in numbering] or items
-    count = len(cells[items].drop_duplicates())
-    holders = (own for own in sorted(items, key=_size_rank) if cells[own].nunique() < count)
-    cluster = cluster or next(holders, None)
-    # Where one column tells the items apart, it names them. On another sheet, it might not.
-    enough = [own for own in items if is_alone and cells[own].nunique() == count]
-    return Columns(
-        sorted(enough, key=_size_rank)[:1] or items, facts, having(STRATUM), cluster, values, unused
+        _check_lesions(table, roles)
+    return roles
+
+
+def _names_rows(table: Headed, roles: dict[str, str | None]) -> bool:
+    """Whether the first column holds the items' names, and is not simply the first rater."""
+    first = next(iter(roles))
+    if is_rater_name(first):
+        return False
+    cells = table.cells[first]
+    is_numbering = any(
+        list(cells) == [str(n + start) for n in range(len(cells))] for start in (0, 1)
     )
+    if RATER in roles.values() or is_numbering or not _is_like_ratings(table, first, roles):
+        return True
+    if cells.is_unique or {ROUND, CHARACTERISTIC, STRATUM} & set(roles.values()):
+        raise InputError(
+            f"In {table.place}, does {first!r} name the items, or is it a rater? Say so with "
+            "--item-columns, or list all raters with --raters."
+        )
+    return False
+
+
+def _is_like_ratings(table: Headed, column: str, roles: dict[str, str | None]) -> bool:
+    """Whether most of its cells occur among the ratings, or are numbers of their size."""
+    others = [own for own, role in roles.items() if role in (None, VALUE) and own != column]
+    ratings, cells = set(table.cells[others].to_numpy().ravel()), table.cells[column]
+    numbers = read_numbers([*ratings, *cells], table.place)
+    sizes = [abs(numbers[own]) for own in ratings if own in numbers]
+    most = max(sizes, default=-1) if others else math.inf
+    is_like = cells.isin(ratings) | (cells.map(numbers).astype(float).abs() <= 2 * most)
+    return bool(is_like[cells != ""].mean() > 0.5)
+
+
+def _check_lesions(table: Headed, roles: dict[str, str | None]) -> None:
+    """A lesion is an item to a radiologist, and what is rated to a renal pathologist."""
+    items = [own for own, role in roles.items() if role == ITEM]
+    for own in items if len(items) > 1 else ():
+        if plain(own) == "lesion" and not table.cells[own].str.contains(r"\d").any():
+            raise InputError(
+                f"In {table.place}, does {own!r} say what was rated, or help to name the items? "
+                "Head it 'characteristic', or list it in --item-columns."
+            )
+
+
+def _item_columns(
+    cells: pd.DataFrame, named: list[str], strata: list[str], facts: dict[str, str]
+) -> list[str]:
+    """A case that was rated in two stains is two items."""
+    # A column that numbers the rows would make each rating an item of its own.
+    bare = [own for own in named if plain(own) not in ("id", "no") or not cells[own].is_unique]
+    for choice in (bare, *([*bare, own] for own in strata), bare + strata) if bare else ():
+        if not cells.duplicated([*choice, *facts.values()]).any():
+            return choice
+    return bare if bare and RATER in facts else named
+
+
+def _holder(cells: pd.DataFrame, named: list[str], items: list[str]) -> str | None:
+    """The column of patients, or else of biopsies or slides, if one of them has several items."""
+    largest = min(named, key=_size_rank, default=None)
+    if largest is None or _size_rank(largest) > _SLIDE_RANK:
+        return None
+    return largest if cells[largest].nunique() < len(cells[items].drop_duplicates()) else None
+
+
+def _shortest_name(cells: pd.DataFrame, items: list[str]) -> list[str]:
+    """One column that tells the items apart is enough. A model's values are by slide."""
+    count = len(cells[items].drop_duplicates())
+    enough = [own for own in items if cells[own].nunique() == count]
+    return sorted(enough, key=lambda own: _size_rank(own) != _SLIDE_RANK)[:1] or items
 
 
 def _size_rank(heading: str) -> int:
-    """A patient holds biopsies, which hold slides, which hold all else."""
     words = plain(heading)
     return next((rank for rank, own in enumerate(_HOLDERS) if re.match(own, words)), len(_HOLDERS))
-
-
-def _is_bare(heading: str) -> bool:
-    """Beside `grade` there may be `stage`, but beside `value` nothing else is a rating."""
-    return plain(heading) in (VALUE, "rating", "score")
-
-
-def _names_rows(headings: list[str], roles: dict[str, str | None]) -> bool:
-    """Whether the first column holds the items' names, and is not simply the first rater."""
-    return roles[headings[0]] is None and not is_rater_name(headings[0])
-
-
-def wide_headings(
-    place: str, headings: Sequence[str], names: Sequence[str]
-) -> dict[str, dict[str, str]]:
-    """The rater of each heading, and its characteristic and round where it names them."""
-    split = {heading: without_round(heading) for heading in headings}
-    bare = list(dict.fromkeys(rest for rest, _ in split.values()))
-    stated = [name for name in names if any(without_name(own, [name]) for own in bare)]
-    try:
-        names = [*stated, *_crossed(place, bare, stated)]
-    except InputError:
-        if not (names := stated):
-            raise
-    found = {}
-    for heading, (rest, round_) in split.items():
-        name, rater = without_name(rest, names) or ("", rest or RATER)
-        if rater and role_of(rater) != ASIDE and (name or not names):
-            facts = {RATER: rater, CHARACTERISTIC: name, ROUND: round_}
-            found[heading] = {role: own for role, own in facts.items() if own}
-    return found
-
-
-def _crossed(place: str, headings: Sequence[str], names: Sequence[str]) -> list[str]:
-    """The characteristics in headings such as `ti A`, `ti B`, `ci A` and `ci B`."""
-    for form in (r"(.+?): (.+)", r"(.+?)[\W_]+(.+?)\W*", r"(.+)[\W_]+([^\W_]+)\W*"):
-        parts = [match for own in headings if (match := re.fullmatch(form, own))]
-        left, right = (list(dict.fromkeys(one[side] for one in parts)) for side in (1, 2))
-        if min(len(left), len(right)) > 1 and len(parts) > max(len(left), len(right)) + 1:
-            return right if are_raters(place, left, right, names) else left
-    return []
-
-
-def are_raters(
-    place: str, first: Sequence[str], second: Sequence[str], names: Sequence[str]
-) -> bool:
-    """Whether the first names are the raters and the second the characteristics, or the reverse."""
-    known, sides = set(map(plain, names)), (first, second)
-    named, usual = (
-        [bool(own & set(map(plain, side))) for side in sides[::-1]] for own in (known, _OFTEN_RATED)
-    )
-    # In `A 1` and `A 2`, the numbers may well be rounds.
-    telling = [all(map(is_rater_name, side)) and not "".join(second).isdecimal() for side in sides]
-    for is_first, is_second in (named, telling, usual):
-        if is_first != is_second:
-            return is_first
-    raise InputError(
-        f"In {place}, are {quoted(first, most=4)} the raters, or {quoted(second, most=4)}? Name "
-        "what was rated with --characteristics. Head a repeat as in 'Anna round 2'."
-    )

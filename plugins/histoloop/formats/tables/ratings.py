@@ -1,7 +1,7 @@
 """Ratings as people keep them, long or wide, turned into a row for each rating."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +11,17 @@ from histoloop.core.columns import CHARACTERISTIC, CLUSTER, ITEM, RATER, ROUND, 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.layers import name_key
 from histoloop.formats.tables.headed import Headed, read_headed
-from histoloop.formats.tables.headings import plain, role_of, without_round
-from histoloop.formats.tables.rating_columns import (
-    Columns,
-    Hints,
-    are_raters,
-    find_columns,
-    wide_headings,
-)
+from histoloop.formats.tables.headings import is_rater_name, non_raters, plain, role_of
+from histoloop.formats.tables.rating_columns import Columns, Hints, find_columns
+from histoloop.formats.tables.rating_headings import column_facts, sheet_facts
 
 PLACE, ROW = "\tplace", "\trow"
 """Where a rating stands, for messages. No heading has a tab, so no stratum has these names."""
-MOST_RATINGS = 2_000_000
 
-_MOST_UNNAMED_ROUNDS, _MOST_COUNTED = 3, 200
+_MOST_RATINGS, _MOST_COUNTED = 2_000_000, 200
+_SURELY_COUNTS = 8
+"""So many rows of ratings do not have one sum by chance."""
+_NO_STRATUM = "not stated"
 
 
 @dataclass
@@ -38,51 +35,68 @@ class Ratings:
     categories: list[str] = field(default_factory=list)
     """The headings of a table of counts."""
 
+    def note_unused(self, kind: str, names: Iterable[str]) -> None:
+        if listed := list(dict.fromkeys(names)):
+            self.notes.append(f"These {kind} are left out: {quoted(listed)}.")
 
-def read_ratings(path: Path, hints: Hints, *, counts: bool | None = None) -> Ratings:
-    """`counts` says whether the cells are numbers of raters. By default, rows of one sum are."""
-    tables, skipped = _with_ratings(read_headed(path))
-    layouts = [(table, find_columns(table, hints, is_alone=len(tables) == 1)) for table in tables]
-    if counts or (counts is None and len(tables) == 1 and _look_like_counts(*layouts[0])):
-        return _counted(*layouts[0])
-    sheets = [table.sheet for table in tables] if len(tables) > 1 else []
-    parts = [_melted(table, columns, hints, sheets) for table, columns in layouts]
+
+def read_ratings(path: Path, hints: Hints, *, counts: bool = False) -> Ratings:
+    """`counts` says that the cells are numbers of raters, even if the rows' sums differ."""
+    # A server's table is read from a passing copy, whose folder means nothing to the user.
+    sheets = [replace(t, place=t.place.replace(str(path), path.name)) for t in read_headed(path)]
+    layouts = _layouts(sheets, hints)
+    if counts or (len(layouts) == 1 and _are_counts(*layouts[0], hints)):
+        return tidied(_counted(layouts), hints)
+    parts, unused = [], []
+    for (table, columns), stated in zip(layouts, sheet_facts(layouts, hints), strict=True):
+        if not (meanings := column_facts(table, columns, stated, hints)):
+            raise InputError(f"No heading of {table.place} names a rater: {quoted(table.cells)}.")
+        facts = _row_facts(table, columns)
+        for heading, meaning in meanings.items():
+            cells = table.cells[heading]
+            parts.append(facts.assign(**meaning, **{VALUE: cells})[cells != ""])
+        unused += [*columns.unused, *(own for own in columns.values if own not in meanings)]
+    if (total := sum(map(len, parts))) > _MOST_RATINGS:
+        raise InputError(f"{path.name} holds {total:,} ratings. The limit is {_MOST_RATINGS:,}.")
     rows = pd.concat(parts, ignore_index=True)
-    if not len(rows) or len(rows) > MOST_RATINGS:
-        raise InputError(f"{path} holds {len(rows):,} ratings. It needs 1 to {MOST_RATINGS:,}.")
-    raters = [columns.facts.get(RATER, "") for _, columns in layouts]
-    found = Ratings(
-        rows,
-        strata=list(
-            dict.fromkeys(_stratum(own) for _, columns in layouts for own in columns.strata)
-        ),
-        anonymous=RATER not in rows or any(plain(own).endswith("slot") for own in raters),
-    )
-    unused = list(dict.fromkeys(own for _, columns in layouts for own in columns.unused))
-    for kind, names in (("sheets", skipped), ("columns", unused)):
-        found.notes += [f"These {kind} were not taken for ratings: {quoted(names)}."] * bool(names)
-    return tidied(found)
+    strata = dict.fromkeys(_stratum(own) for _, columns in layouts for own in columns.strata)
+    has_slots = any(plain(columns.facts.get(RATER, "")).endswith("slot") for _, columns in layouts)
+    found = Ratings(rows, list(strata), anonymous=has_slots or RATER not in rows)
+    read = [table.sheet for table, _ in layouts]
+    found.note_unused("sheets", (table.sheet for table in sheets if table.sheet not in read))
+    found.note_unused("columns", unused)
+    return tidied(found, hints)
 
 
-def tidied(found: Ratings) -> Ratings:
+def tidied(found: Ratings, hints: Hints) -> Ratings:
     """One spelling for each name, and one rating for each item, rater and round."""
     rows = found.rows
-    for column, default in {CHARACTERISTIC: UNNAMED, RATER: "", ROUND: ""}.items():
-        rows[column] = rows[column].fillna(default) if column in rows else default
     for column in {ITEM, RATER, CHARACTERISTIC, ROUND, CLUSTER, *found.strata} & set(rows):
         first: dict[str, str] = {}
         names = {n: first.setdefault(name_key(n), n) for n in rows[column].dropna().unique() if n}
         rows[column] = rows[column].map(names).astype("str")
-    needed = [ITEM] if found.anonymous else [ITEM, RATER]
-    for column in needed:
+    for column in [ITEM] if found.anonymous else [ITEM, RATER]:
         if len(nameless := rows[rows[column].isna()]):
             raise InputError(f"{place_of(nameless.iloc[0])} has a rating but names no {column}.")
-    rows[CHARACTERISTIC] = rows[CHARACTERISTIC].fillna(UNNAMED)
-    has_rounds, rows[ROUND] = rows[ROUND].notna().any(), rows[ROUND].fillna("1")
+    for column, default in {CHARACTERISTIC: UNNAMED, ROUND: "1"}.items():
+        rows[column] = rows[column].fillna(default) if column in rows else default
+    for column in found.strata:
+        # An item's stain is often written in only the first of its rows.
+        of_item = rows.groupby(ITEM)[column].transform("first")
+        rows[column] = rows[column].fillna(of_item).fillna(_NO_STRATUM)
     if found.anonymous:
         rows[RATER] = (rows.groupby([ITEM, CHARACTERISTIC, ROUND]).cumcount() + 1).astype("str")
-    else:
-        _settle_repeats(found, has_rounds=has_rounds)
+        return found
+    derived = [own for own in non_raters(rows[RATER].unique()) if not hints.names_rater(own)]
+    found.note_unused("are not raters unless --raters lists them, and so", derived)
+    rows = found.rows = rows[~rows[RATER].isin(derived)]
+    if len(again := rows[rows.duplicated([ITEM, RATER, CHARACTERISTIC, ROUND])]):
+        row = again.iloc[0]
+        raise InputError(
+            f"{place_of(row)} has {row[RATER]} rate {row[ITEM]!r} again. If that is a repeat, add "
+            "a column 'round'. If something else was rated, add a column 'characteristic'. If it "
+            "is another item, list all columns that name an item with --item-columns."
+        )
     return found
 
 
@@ -90,31 +104,32 @@ def place_of(row: "pd.Series[str]") -> str:
     return f"Row {row[ROW]} of {row[PLACE]}" if row[ROW] else str(row[PLACE])
 
 
-def _settle_repeats(found: Ratings, *, has_rounds: bool) -> None:
-    keys = [ITEM, RATER, CHARACTERISTIC, ROUND]
-    rows = found.rows = found.rows.drop_duplicates([*keys, VALUE]) if has_rounds else found.rows
-    earlier = rows.groupby(keys).cumcount()
-    if not earlier.any():
-        return
-    row = rows[earlier > 0].iloc[0]
-    fact = f"{place_of(row)} has {row[RATER]} rate {row[ITEM]!r} again"
-    if has_rounds or earlier.max() >= _MOST_UNNAMED_ROUNDS or not row[ROW]:
+def _layouts(sheets: list[Headed], hints: Hints) -> list[tuple[Headed, Columns]]:
+    """A sheet of ratings shares its first heading, or all the others, with the fullest sheet."""
+    fullest = max(sheets, key=lambda table: int(table.cells.ne("").sum().sum()))
+    first, *others = map(plain, fullest.cells)
+    headings = [set(map(plain, table.cells)) for table in sheets]
+    kept = [t for t, own in zip(sheets, headings, strict=True) if first in own or own >= {*others}]
+    found = [(table, find_columns(table, hints, is_alone=len(kept) == 1)) for table in kept]
+    if not (found := [(table, columns) for table, columns in found if columns.values]):
+        raise InputError(f"{fullest.place} has no ratings under {quoted(fullest.cells)}.")
+    for table, columns in found:
+        _check_headings(table, columns)
+    return found
+
+
+def _check_headings(table: Headed, columns: Columns) -> None:
+    corner, *headings = table.cells
+    labels = list(table.cells[corner])
+    if len(labels) == len(headings) > 1 and (
+        labels == headings or (is_rater_name(corner) and all(map(str.endswith, headings, labels)))
+    ):
         raise InputError(
-            f"{fact}. Give each repeat a round of its own, or name all the columns that tell the "
-            "items apart with --item-columns."
+            f"{table.place} sets one rater's categories against another's. Give the ratings "
+            "themselves, with a row for each item."
         )
-    found.rows = rows.assign(**{ROUND: (earlier + 1).astype("str")})
-    found.notes.append(f"{fact}. Such repeats ({(earlier > 0).sum()}) count as later rounds.")
-
-
-def _with_ratings(tables: list[Headed]) -> tuple[list[Headed], list[str]]:
-    """A sheet of ratings starts as the fullest does. Instructions and keys do not."""
-    if len(tables) == 1:
-        return tables, []
-    fullest = max(tables, key=lambda table: int(table.cells.map(len).isin((1, 2)).sum().sum()))
-    first = plain(next(iter(fullest.cells)))
-    kept = [table for table in tables if first in map(plain, table.cells)]
-    return kept, [table.sheet for table in tables if first not in map(plain, table.cells)]
+    if not any(map(role_of, table.cells)) and all(own[0].isdecimal() for own in columns.values):
+        raise InputError(f"{table.place} needs a row of headings, such as 'slide, Anna, Ben'.")
 
 
 def _stratum(heading: str) -> str:
@@ -134,72 +149,44 @@ def _row_facts(table: Headed, columns: Columns) -> pd.DataFrame:
     return facts.assign(**{_stratum(own): cells[own] for own in columns.strata})
 
 
-def _melted(table: Headed, columns: Columns, hints: Hints, sheets: Sequence[str]) -> pd.DataFrame:
-    if not columns.values:
-        raise InputError(f"{table.place} has no ratings beside {quoted(table.cells)}.")
-    if not any(map(role_of, table.cells)) and all(own[0].isdecimal() for own in columns.values):
-        raise InputError(f"{table.place} needs a row of headings, such as 'slide, Anna, Ben'.")
-    facts = _row_facts(table, columns)
-    parts = [
-        facts.assign(**stated, **{VALUE: table.cells[heading]})
-        for heading, stated in _meanings(table, columns, hints, sheets).items()
-    ]
-    if not parts:
-        raise InputError(f"No heading of {table.place} names a rater: {quoted(table.cells)}.")
-    rows = pd.concat(parts)
-    return rows[rows[VALUE] != ""]
-
-
-def _meanings(
-    table: Headed, columns: Columns, hints: Hints, sheets: Sequence[str]
-) -> dict[str, dict[str, str]]:
-    """What each column of values, and its sheet, says about its ratings."""
-    values, names = columns.values, hints.characteristics
-    sheet, round_ = without_round(table.sheet) if sheets else ("", "")
-    stated = {ROUND: round_} if round_ else {}
-    is_single = len(values) == 1 and role_of(values[0]) == VALUE
-    if RATER in columns.facts and not columns.items:
-        return {own: {ITEM: own, **stated} for own in values}
-    if sheet and RATER not in columns.facts:
-        others = [without_round(own)[0] for own in sheets]
-        if is_single or are_raters(table.place, others, values, names):
-            stated[RATER] = sheet
-        else:
-            stated[CHARACTERISTIC] = sheet
-    elif sheet and is_single and CHARACTERISTIC not in columns.facts:
-        is_rater = table.cells[columns.facts[RATER]].nunique() == 1
-        stated |= {} if is_rater else {CHARACTERISTIC: sheet}
-    if is_single and (CHARACTERISTIC in {*columns.facts, *stated} or not names):
-        return {values[0]: stated}
-    if is_single or RATER in {*columns.facts, *stated}:
-        return {own: {CHARACTERISTIC: own, **stated} for own in values}
-    own_names = () if CHARACTERISTIC in {*columns.facts, *stated} else names
-    found = wide_headings(table.place, values, own_names)
-    columns.unused.extend(own for own in values if own not in found)
-    return {own: stated | facts for own, facts in found.items()}
-
-
-def _look_like_counts(table: Headed, columns: Columns) -> bool:
-    cells = table.cells[columns.values]
-    if columns.facts or len(cells) < 8 or not cells.stack().str.fullmatch("[0-9]{1,3}").all():
-        return False
-    numbers = cells.astype(int)
-    sums = numbers.sum(axis=1)
-    is_varied = len(numbers.drop_duplicates()) > 2 and (numbers == 0).any(axis=None)
-    return bool(sums.nunique() == 1 and is_varied and len(columns.values) > 1)
-
-
-def _counted(table: Headed, columns: Columns) -> Ratings:
+def _counts(table: Headed, columns: Columns) -> pd.DataFrame | None:
+    """The cells as numbers of raters, if they could be."""
     cells = table.cells[columns.values].replace("", "0")
-    if len(columns.values) < 2 or not cells.stack().str.fullmatch("[0-9]{1,3}").all():
-        raise InputError(f"{table.place} needs a column for each category, of numbers of raters.")
-    numbers, facts = cells.astype(int), _row_facts(table, columns)
-    if (sums := numbers.sum(axis=1)).max() > _MOST_COUNTED or not 0 < sums.sum() <= MOST_RATINGS:
+    is_whole = all(cells[own].str.fullmatch("[0-9]{1,3}").all() for own in cells)
+    return cells.astype(int) if is_whole and len(columns.values) > 1 else None
+
+
+def _are_counts(table: Headed, columns: Columns, hints: Hints) -> bool:
+    """Whether each column is a category, as in Fleiss' tables."""
+    if RATER in columns.facts or hints.raters or (numbers := _counts(table, columns)) is None:
+        return False
+    sums, categories = numbers.sum(axis=1), set(map(name_key, hints.categories))
+    has_one_sum = sums.min() == sums.max() > 1 and len(numbers.drop_duplicates()) > 2
+    has_one_sum = has_one_sum and not any(map(is_rater_name, columns.values))
+    could_be_ratings = set(map(str, np.unique(numbers))) <= categories
+    if has_one_sum and len(numbers) >= _SURELY_COUNTS and not could_be_ratings:
+        return True
+    if has_one_sum or set(map(name_key, columns.values)) <= categories:
+        raise InputError(
+            f"In {table.place}, are {quoted(columns.values)} raters, or categories with the number "
+            "of raters who chose each? Say so with --raters or with --counts."
+        )
+    return False
+
+
+def _counted(layouts: list[tuple[Headed, Columns]]) -> Ratings:
+    (table, columns), *others = layouts
+    if others or (numbers := _counts(table, columns)) is None:
+        raise InputError(
+            f"{table.place} must be the only table, with a column for each category that holds "
+            "numbers of raters."
+        )
+    if (sums := numbers.sum(axis=1)).max() > _MOST_COUNTED or not 0 < sums.sum() <= _MOST_RATINGS:
         raise InputError(f"{table.place} needs 1 to {_MOST_COUNTED} raters for an item.")
-    parts = [facts.loc[facts.index.repeat(numbers[own])].assign(**{VALUE: own}) for own in cells]
-    note = (
-        f"The columns {quoted(cells)} were read as categories, and their cells as counts of raters."
-    )
+    facts = _row_facts(table, columns)
+    if len(again := facts[facts.duplicated([ITEM, *columns.facts]) & (sums > 0)]):
+        raise InputError(f"{place_of(again.iloc[0])} counts {again[ITEM].iloc[0]!r} again.")
+    parts = [facts.loc[facts.index.repeat(numbers[own])].assign(**{VALUE: own}) for own in numbers]
     rows = pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
-    strata = [_stratum(own) for own in columns.strata]
-    return tidied(Ratings(rows, strata, True, [note], columns.values))
+    note = f"The columns {quoted(numbers)} are read as categories, with the raters who chose each."
+    return Ratings(rows, [_stratum(own) for own in columns.strata], True, [note], columns.values)
