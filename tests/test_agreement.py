@@ -207,6 +207,7 @@ def test_headings_whose_parts_both_have_several_words(rate):
     for form, options in (
         ("{0} {1}", {"raters": names}),
         ("{0} {1}", {"scale": f"{FIVE}; tubular atrophy={FIVE}"}),
+        ("{1} {0} (%)", {"characteristics": rated}),
         ("{1} (Dr {0})", {}),
     ):
         heading = [form.format(name, own) for own in rated for name in names]
@@ -277,6 +278,7 @@ def test_a_models_percentages_join_but_are_not_a_person(rate, tmp_path):
     assert (result.raters, result.models) == (["Anna", "Ben"], ["model"])
     assert value(result, "icc_A1") == icc(seen[:, :2], "A,1").value and value(result) is None
     assert own.with_models.coefficients["icc_A1"].value == icc(seen, "A,1").value
+    assert "rating: model and the people" in (tmp_path / "out" / "agreement.html").read_text()
     assert own.models_against_people[0].mean_difference == pytest.approx(
         (seen @ [-0.5, -0.5, 1]).mean()
     )
@@ -335,6 +337,18 @@ def test_ratings_in_the_layers_beside_slides(tmp_path):
     assert result.ratings == 6
 
 
+def test_the_plugin_on_a_table(person, tmp_path):
+    (table := tmp_path / "t.csv").write_text("\n".join(map(",".join, LAYOUTS["wide"])))
+
+    job = person.submit("RaterAgreement", table=person.upload(table)["_id"], scale=FIVE)
+
+    ended = person.outcome(job)
+    assert ended["status"] == SUCCESS, ended["log"]
+    saved = person.items(person.subfolder("agreement-1", person.subfolder("Reports")))
+    found = json.loads(person.download(saved["agreement.json"]))["characteristics"]["rating"]
+    assert found["overall"]["coefficients"]["gwet_ac1"]["value"] == pytest.approx(0.77544407)
+
+
 def test_two_users_and_metadata_on_a_server(archive, person, tmp_path):
     person.share(other := Person(archive), level=1)
     slide = write_slide(tmp_path / "a.tif", size=(64, 64))
@@ -347,10 +361,11 @@ def test_two_users_and_metadata_on_a_server(archive, person, tmp_path):
         )
         person.client.addMetadataToItem(item, {"ti Cy": int(third), "ti comment": "folded"})
 
-    ended = person.outcome(
-        person.submit("RaterAgreement", folder=person.study, scale="0,1,2,3", characteristics="ti")
+    job = person.submit(
+        "RaterAgreement", folder=person.study, scale="0,1,2,3", characteristics='["ti"]'
     )
 
+    ended = person.outcome(job)
     assert ended["status"] == SUCCESS, ended["log"]
     saved = person.items(person.subfolder("agreement-1", person.subfolder("Reports")))
     found = json.loads(person.download(saved["agreement.json"]))["characteristics"]["ti"]

@@ -26,7 +26,7 @@
     <string>
       <name>scale</name>
       <label>Scale</label>
-      <description>Every category that raters could choose, as in 0,1,2,3, or limits, as in 0..100. Add one for a single characteristic as in 0,1,2,3; ifta=0..100.</description>
+      <description>Every category that raters could choose, as in 0,1,2,3, or limits, as in 0..100. Words are written none&lt;some&lt;all if they have an order, and MCD|FSGS|MN if not. Add a scale for a single characteristic as in 0,1,2,3; ifta=0..100.</description>
       <longflag>scale</longflag>
       <default></default>
     </string>

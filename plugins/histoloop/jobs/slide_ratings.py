@@ -47,9 +47,9 @@ def slide_ratings(source: Source, hints: Hints) -> SlideRatings:
         facts |= {column: own for column, key in known.items() if (own := case.metadata(key))}
         for rater, name, value in [*in_layers, *_in_metadata(case, names)]:
             who, round_ = without_round(rater)
-            own = {RATER: who, ROUND: round_ or "1", CHARACTERISTIC: name, VALUE: value}
+            said = {RATER: who, ROUND: round_ or "1", CHARACTERISTIC: name, VALUE: value}
             if not is_placeholder(value):
-                records.append(facts | own)
+                records.append(facts | said)
         is_blinded = is_blinded or (bool(in_layers) and desk.is_blinded(has_copies=False))
         if link := case.viewer_link((0, 0, 0, 0)):
             links[case.name] = link.partition("&bounds=")[0]

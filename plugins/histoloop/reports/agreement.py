@@ -46,6 +46,11 @@ def agreement_page(
         by_raters=lambda pairs: {(pair.first, pair.second): pair for pair in pairs},
         named_pairs=lambda pairs: [(f"{pair.first} and {pair.second}", pair) for pair in pairs],
         named_rounds=_named_rounds,
+        model_rows=[
+            (f"{name}: {pair.first} and {pair.second}", pair)
+            for name, one in result.characteristics.items()
+            for pair in one.models_against_people
+        ],
     )
 
 

@@ -47,7 +47,7 @@ def krippendorff(
     for column in values.T:
         within += np.nansum(_distance(column[:, None], values, level), axis=1)
     to_all = np.bincount(np.nonzero(given)[0], _to_all(distinct, counts, level)[places])
-    found = _jackknifed(raters.astype(np.float64), within, to_all)
+    found = _jackknifed(raters.astype(np.float64), within, to_all.astype(np.float64))
     if clusters is None:
         return found
     terms, expected = _expectation(values, distinct, level)

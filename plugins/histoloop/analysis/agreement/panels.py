@@ -1,6 +1,7 @@
 """Every coefficient that suits a scale, for a panel of raters or for a pair."""
 
 from dataclasses import dataclass, replace
+from typing import Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ NO_CATEGORIES = "It needs categories, and these ratings are taken as a quantity.
 NO_ORDER = "The categories have no order."
 NO_NAMES = "It needs to know who gave each rating."
 
-_WEIGHTED = ("linear", "quadratic")
+_WEIGHTED: Final = ("linear", "quadratic")
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,9 @@ def _headings(sheet: Sheet, header: int) -> tuple[list[str], int]:
         words = [cell for cell in lower if re.search(r"[^\W\d]", cell)]
         is_spanned = not all(upper[1:]) and sum(map(bool, upper[1:])) > 1
         if is_spanned and len(set(words)) < len(words) >= len(lower) - 1:
-            spans = list(accumulate(upper + [""] * len(lower), lambda left, own: own or left))
+            spans: list[str] = list(
+                accumulate(upper + [""] * len(lower), lambda left, own: own or left)
+            )
             return [_joined(*two) for two in zip(spans, lower, strict=False)], last
     return [" ".join(cell.split()) for cell in sheet.rows[header]], header
 

@@ -34,7 +34,7 @@ _NO_RATER = re.compile(
 )
 _A_MODEL = re.compile(r"(.* )?(model|algorithm|software|cnn|histoloop)( .*|\d*)|ai")
 _A_ROUND = re.compile(rf"(?i)(.*?)[\s._,(-]*(?:(?<![^\W\d_])(?:{_ROUNDS})|#)[\s_-]*(\d{{1,3}})\)?")
-_AROUND_A_NAME = " ._-:,/@()[]"
+_AROUND_A_NAME = " ._-:,/@()[]%"
 
 
 def plain(heading: str) -> str:

@@ -68,16 +68,14 @@ def find_columns(table: Headed, hints: Hints, *, is_alone: bool) -> Columns:
     facts = {role: own[0] for role in (RATER, CHARACTERISTIC, ROUND) if (own := having(role))}
     values, marked = having(None, VALUE), having(VALUE)
     if len(marked) == 1 and (CHARACTERISTIC in facts or plain(marked[0]) in _ONLY_VALUES):
-        named = [
-            own for name in (*hints.characteristics, *hints.raters) if (own := table.column(name))
-        ]
+        named = list(filter(None, map(table.column, (*hints.characteristics, *hints.raters))))
         others = [own for own in values if own not in marked]
         if others and not named and is_alone and RATER not in facts:
             raise InputError(
                 f"In {table.place}, does one of {quoted(others)} name the rater, or is each a "
                 "rater? Say so with --rater-column or with --raters."
             )
-        values = [own for own in values if own in named] or marked
+        values = [own for own in values if own in (*named, *marked)]
     cells = table.cells[table.cells[values].ne("").any(axis=1)]
     strata = [table.needed(name) for name in hints.strata] or having(STRATUM)
     items = [table.needed(name) for name in hints.items]
