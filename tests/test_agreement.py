@@ -349,7 +349,7 @@ def test_the_plugin_on_a_table(person, tmp_path):
     assert found["overall"]["coefficients"]["gwet_ac1"]["value"] == pytest.approx(0.77544407)
 
 
-def test_two_users_and_metadata_on_a_server(archive, person, tmp_path):
+def test_two_users_and_metadata_on_a_server(archive, person, tmp_path, monkeypatch):
     person.share(other := Person(archive), level=1)
     slide = write_slide(tmp_path / "a.tif", size=(64, 64))
     for name, (first, second, third) in {"a": "001", "b": "122", "c": "333"}.items():
@@ -361,12 +361,9 @@ def test_two_users_and_metadata_on_a_server(archive, person, tmp_path):
         )
         person.client.addMetadataToItem(item, {"ti Cy": int(third), "ti comment": "folded"})
 
-    job = person.submit(
-        "RaterAgreement", folder=person.study, scale="0,1,2,3", characteristics='["ti"]'
-    )
+    monkeypatch.setenv("GIRDER_API_KEY", person.key)
+    agreement(person.address(), scale="0,1,2,3", characteristics="ti")
 
-    ended = person.outcome(job)
-    assert ended["status"] == SUCCESS, ended["log"]
     saved = person.items(person.subfolder("agreement-1", person.subfolder("Reports")))
     found = json.loads(person.download(saved["agreement.json"]))["characteristics"]["ti"]
     assert found["disputed"][1]["ratings"] == {person.login: "1", other.login: "2", "Cy": "2"}
@@ -375,8 +372,7 @@ def test_two_users_and_metadata_on_a_server(archive, person, tmp_path):
     # With a layer that only its maker sees, the report is not for the others either.
     only = json.dumps({"users": [{"id": other.id, "level": 2}]})
     other.client.put(f"annotation/{layer['_id']}/access", {"access": only})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GIRDER_API_KEY", other.key)
-        agreement(person.address(), scale="ti=0,1,2,3")
+    monkeypatch.setenv("GIRDER_API_KEY", other.key)
+    agreement(person.address(), scale="ti=0,1,2,3")
     reports = person.subfolder("Reports")
     assert [len(list(own.client.listFolder(reports))) for own in (person, other)] == [1, 2]

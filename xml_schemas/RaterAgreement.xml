@@ -79,7 +79,7 @@
     <string>
       <name>model_column</name>
       <label>Model's measurement</label>
-      <description>The measurement that joins. With several characteristics, say which it rates, as in ifta=fibrosis; ti=ti score.</description>
+      <description>The measurement that joins. With several characteristics, say which it rates, as in ifta=fibrotic; ti=inflamed.</description>
       <longflag>model_column</longflag>
       <default></default>
     </string>

@@ -76,7 +76,7 @@ def agreement(
         model_values: A table of each slide's measurements, which join as a rater. The default is
             what is stored on the slides, if --model-column is given.
         model_column: The measurement that joins. With several characteristics, say which it
-            rates, as in `ifta=fibrosis; ti=ti score`.
+            rates, as in `ifta=fibrotic; ti=inflamed`.
         models: Raters that are not people, unless they have a name such as model.
         item_columns: The columns that together name an item, if they are not found.
         rater_column: The column that names the rater, if it is not found.
@@ -160,7 +160,7 @@ def _join_model(found: Ratings, location: Source, columns: str) -> None:
         name, _, column = (own.strip() for own in part.rpartition("="))
         own = _only(rows, CHARACTERISTIC, [name] if name else [])
         if own[CHARACTERISTIC].nunique() > 1:
-            raise InputError("Say what the model rates with --model-column, as in ifta=fibrosis.")
+            raise InputError("Say what the model rates with --model-column, as in ifta=fibrotic.")
         only = values.columns[0] if values.shape[1] == 1 else own[CHARACTERISTIC].iloc[0]
         cells = values[column := column_meant(values, column or only)]
         facts = [

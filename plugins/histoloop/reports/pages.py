@@ -1,5 +1,7 @@
 """Reports, each one HTML page that needs no other file and no network."""
 
+from functools import cache
+
 import jinja2
 
 from histoloop.reports.pictures import DRAWN, FOUND
@@ -8,6 +10,12 @@ _UNDEFINED = "\N{EN DASH}"
 
 
 def render(template: str, **values: object) -> bytes:
+    page = _environment().get_template(template)
+    return page.render(drawn_colour=DRAWN, found_colour=FOUND, **values).encode(errors="replace")
+
+
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("histoloop.reports", "."),
         autoescape=True,
@@ -19,8 +27,7 @@ def render(template: str, **values: object) -> bytes:
     environment.filters["percent"] = lambda value: _UNDEFINED if value is None else f"{value:.1%}"
     environment.filters |= {"amount": _amount, "chance": _chance}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    page = environment.get_template(template)
-    return page.render(drawn_colour=DRAWN, found_colour=FOUND, **values).encode(errors="replace")
+    return environment
 
 
 def _amount(value: float | None) -> str:

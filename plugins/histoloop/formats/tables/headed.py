@@ -105,11 +105,14 @@ def _headings(sheet: Sheet, header: int) -> tuple[list[str], int]:
         words = [cell for cell in lower if re.search(r"[^\W\d]", cell)]
         is_spanned = not all(upper[1:]) and sum(map(bool, upper[1:])) > 1
         if is_spanned and len(set(words)) < len(words) >= len(lower) - 1:
-            spans: list[str] = list(
-                accumulate(upper + [""] * len(lower), lambda left, own: own or left)
-            )
+            padded = upper + [""] * len(lower)
+            spans = list(accumulate(padded, _carried))
             return [_joined(*two) for two in zip(spans, lower, strict=False)], last
     return [" ".join(cell.split()) for cell in sheet.rows[header]], header
+
+
+def _carried(left: str, own: str) -> str:
+    return own or left
 
 
 def _joined(upper: str, lower: str) -> str:
