@@ -83,8 +83,8 @@ def _table(path: Path, sheet: Sheet, header: int) -> Headed:
             f"Row {row} of {place} has more cells than there are headings. "
             f"Put quotes around values that contain {sheet.separator!r}."
         )
-    cells = pd.DataFrame(list(body.values()), list(body), dtype="str").fillna("")
-    cells = cells.reindex(columns=range(len(headings)), fill_value="")
+    padded = [(own + [""] * len(headings))[: len(headings)] for own in body.values()]
+    cells = pd.DataFrame(padded, list(body), range(len(headings)), dtype="str")
     cells = cells.mask(
         cells.isin([c for c in pd.unique(cells.to_numpy().ravel()) if is_placeholder(c)]), ""
     )
@@ -105,9 +105,14 @@ def _headings(sheet: Sheet, header: int) -> tuple[list[str], int]:
         words = [cell for cell in lower if re.search(r"[^\W\d]", cell)]
         is_spanned = not all(upper[1:]) and sum(map(bool, upper[1:])) > 1
         if is_spanned and len(set(words)) < len(words) >= len(lower) - 1:
-            spans = list(accumulate(upper + [""] * len(lower), lambda left, own: own or left))
+            padded = upper + [""] * len(lower)
+            spans = list(accumulate(padded, _carried))
             return [_joined(*two) for two in zip(spans, lower, strict=False)], last
     return [" ".join(cell.split()) for cell in sheet.rows[header]], header
+
+
+def _carried(left: str, own: str) -> str:
+    return own or left
 
 
 def _joined(upper: str, lower: str) -> str:
