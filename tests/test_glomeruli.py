@@ -14,7 +14,7 @@ from girder_client import HttpError
 
 from archive import SUCCESS, Person
 from histoloop import InputError, features, score_glomeruli
-from support import GLASS, PINK, RED, disc, run, write_layers, write_slide
+from support import GLASS, PINK, RED, add_layers, disc, run, write_layers, write_slide
 
 MPP, SIZE = 8.0, (640, 480)
 CORE = shapely.Polygon([(0, 0), (500, 20), (520, 120), (200, 100), (10, 130)])
@@ -187,7 +187,7 @@ def test_corrections_in_the_table_hold_and_scores_follow_their_glomerulus(study)
     draw(study.slides / "nephrotic", 0, [outline(0, index) for index in range(7)])
     assert numbers(study.run()) == now | {(0, 6): now[1, 6]}
     relabel(study, {(0, one): "twelve"})
-    with pytest.raises(InputError, match=r"Row \d+ of links.xlsx has 'twelve'"):
+    with pytest.raises(InputError, match=r"Row \d+ of .*links.xlsx has 'twelve'"):
         study.run()
 
 
@@ -220,11 +220,76 @@ def test_a_bad_sheet_is_named_and_holds_up_no_other(study):
     fill(bob)
     shutil.copy(bob, cy)
 
-    with pytest.raises(InputError, match=r"(?s)2 of 3.*Cell B7 of ann's B\d+.xlsx.*sheet of bob"):
+    with pytest.raises(InputError, match=r"(?s)2 of 3.*Cell B7 of .*ann/B\d+.xlsx.*sheet of bob"):
         study.run(finish=True)
 
-    assert set(pd.read_csv(study.home / "ratings.csv")["rater"]) == {"bob"}
+    scored = pd.read_csv(study.home / "ratings.csv").groupby("rater")["item"].nunique()
+    assert scored.to_dict() == {"ann": 6, "bob": 7}
     assert [len(study.sheets(rater)) for rater in ("ann", "cy")] == [1, 1]
+
+
+def test_scores_outlast_their_sheet_and_no_other_sheet_takes_its_name(study, tmp_path):
+    study.run(raters="ann")
+    (sheet,) = study.sheets("ann")
+    empty, page = sheet.read_bytes(), sheet.with_suffix(".html").read_bytes()
+    sheet.unlink()
+    assert study.run().new_sheets == [str(sheet)]
+    fill(sheet, {("2", HALO): "yes"}, finished=["1", "2"])
+    study.run()
+
+    sheet.write_bytes(empty)
+    assert values(study.run(), HALO) == {"1": 0, "2": 1}
+    sheet.rename(tmp_path / "taken home.xlsx")
+    gone = study.run()
+
+    assert values(gone, HALO) == {"1": 0, "2": 1}
+    assert gone.new_sheets == [str(sheet.with_stem(f"{sheet.stem}-part-2"))]
+    assert fill(gone.new_sheets[0]) == list("34567")
+    assert sheet.with_suffix(".html").read_bytes() == page
+    fill(io.BytesIO(empty), {("2", HALO): "no"}, finished=["2"], to=sheet)
+    assert values(study.run(), HALO) == dict.fromkeys("1234567", 0)
+
+
+def test_scores_on_a_copied_tab_count_and_a_lost_row_is_named(study):
+    study.run(raters="ann")
+    fill(path := study.sheets("ann")[0], finished=[])
+    book = openpyxl.load_workbook(path)
+    copy = book.copy_worksheet(book["Scores"])
+    copy["B5"], copy["B7"] = "yes", "yes"
+    book.save(path)
+    assert values(study.run(), HALO) == {"1": 1}
+
+    book = openpyxl.load_workbook(path)
+    for page in book:
+        page["A5"] = "Done"
+    book.save(path.with_name("again.xlsx"))
+    with pytest.raises(InputError, match=r"again\.xlsx needs 'Glomerulus' and 'Finished'"):
+        study.run()
+
+
+@pytest.mark.parametrize("mode", ["original", "ndpss2"])
+def test_no_result_outlives_the_scores_that_it_was_made_of(study, mode):
+    lone = numbers(study.run(mode=mode, raters="ann,bob"))[0, 0]
+    for rater in ("ann", "bob"):
+        fill(study.sheets(rater)[0], finished=[lone + "a" * (mode == "ndpss2")])
+    study.run()
+    assert (study.home / "agreement.html").exists()
+
+    relabel(study, {(0, lone): "none"})
+    result = study.run()
+
+    assert result.ratings.empty and result.biopsies["raters"][0] == 0
+    assert not [*study.home.glob("agreement*"), *study.home.glob("*ratings*")]
+
+
+def test_nothing_is_left_out_or_replaced_unasked(study):
+    study.run()
+    with pytest.raises(InputError, match="its own descriptors"):
+        study.run(descriptors=None, mode="ndpss1", raters="ann")
+    add_layers(study.slides / "nephrotic" / "FSGS-0.json", crescentic_glomeruli=[outline(0, 6)])
+    with pytest.raises(InputError, match="Is 'crescentic_glomeruli' on"):
+        study.run()
+    assert len(study.run(layers="glomerulus,sclerotic,crescentic_glomeruli").links) == 13
 
 
 def test_bad_input_leaves_nothing_behind(study):
@@ -245,13 +310,16 @@ def test_bad_input_leaves_nothing_behind(study):
 
 def test_slides_that_become_one_biopsy_are_linked_afresh(study, tmp_path):
     assert len(study.run(biopsy_is="slide").links.groupby(["biopsy", "glomerulus"])) == 12
+    outdated = (study.home / "links.xlsx").read_bytes()
     (table := tmp_path / "t.csv").write_text(
         "Slide,Biopsy ID,Stain\nFSGS-0,K1,PAS\nFSGS-1,k1,=A1\n"
     )
 
     study.run(biopsy_is=None, table=table)
+    openpyxl.load_workbook(io.BytesIO(outdated)).save(study.home / "links.xlsx")
     result = study.run(biopsy_is=None, raters="ann")
 
+    assert len(list((study.home / "links").iterdir())) == 1
     assert set(result.links["biopsy"]) == {"K1"} and set(numbers(result).values()) == set("1234567")
 
 
@@ -303,7 +371,7 @@ def test_on_a_server_no_rater_sees_a_diagnosis_or_another_score(archive, person,
 
     def hand_in(user, cells):
         (tray,) = sheets_of(user)
-        (item,) = user.items(tray["_id"]).values()
+        item = next(iter(user.items(tray["_id"]).values()))
         fill(io.BytesIO(user.download(item)), cells, to=tmp_path / item["name"])
         return tray, user.upload(tmp_path / item["name"], tray["_id"])
 
@@ -340,10 +408,14 @@ def test_on_a_server_no_rater_sees_a_diagnosis_or_another_score(archive, person,
         ann.client.put(f"folder/{tray['_id']}/access", {"access": "{}", "public": True})
     assert values(score(), HALO, ann.login)["1"] == 1 and not summary()
 
+    hand_in(bob, {("2", HALO): "maybe"})
+    with pytest.raises(InputError, match=rf"Sheets of {bob.login}/B\d+.xlsx \(1\)"):
+        score()
     hand_in(bob, {})
-    assert score().is_finished and summary()["Halo, % of glomeruli"] == 100 / 8 / 2
+    assert score().is_finished and summary()["Halo % of glomeruli"] == 100 / 8 / 2
     assert ann.login not in json.dumps(summary())
 
     unblinded = score(raters=person.login)
     assert unblinded.ratings is None and summary() == {"status": "being scored"}
+    archive.admin.delete(f"user/{bob.id}")
     assert score(finish=True).is_finished and summary()["raters"] == 2

@@ -71,6 +71,13 @@ def test_two_glomeruli_that_were_one_outline_inherit_nothing_and_a_tuft_is_no_se
     assert [own.is_outlined for own in biopsy.profiles] == [False, True, True]
 
 
+def test_a_region_drawn_around_a_glomerulus_does_not_inherit_its_scores():
+    biopsy = Biopsy(code="B", name="b")
+    for area in (disc(0, 0, 50), disc(200, 0, 600)):
+        follow_outlines(biopsy, profiles_of("slide", [area]))
+    assert [own.is_outlined for own in biopsy.profiles] == [False, True]
+
+
 def test_each_mode_asks_what_the_paper_counts():
     asked = [questions(read_descriptors(NDPSS, mode)) for mode in MODES]
     _, first, second = (Counter((q.descriptor.kind, q.answer) for q in own) for own in asked)

@@ -1,6 +1,6 @@
 """A set of descriptors with its groups, and the questions that a mode of scoring asks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
@@ -8,8 +8,7 @@ from pydantic import BaseModel
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.layers import name_key
-from histoloop.formats.tables.labels import column_key
-from histoloop.formats.tables.sheets import Sheet, read_sheets
+from histoloop.formats.tables.keyed import read_keyed
 
 Mode: TypeAlias = Literal["original", "ndpss1", "ndpss2"]
 Answer: TypeAlias = Literal["binary", "probability", "percent"]
@@ -26,6 +25,7 @@ GLOMERULUS, VIEWER, FINISHED, POOR_IMAGE = "Glomerulus", "Level", "Finished", "P
 NOTES, DAMAGE = "Notes", "Damage to the whole biopsy, 1 to 5"
 
 _MOST = 300
+_KINDS = ("descriptor", "subclass", "class")
 _NOT_ASKED = ("", "derived", "unspecified")
 
 
@@ -57,48 +57,41 @@ def questions(descriptors: Sequence[Descriptor]) -> list[Question]:
 
 
 def read_descriptors(path: Path, mode: Mode) -> list[Descriptor]:
-    needed = {"id", "name", f"scale {mode}"}
-    for sheet in read_sheets(path):
-        for top, cells in sheet.rows.items():
-            if needed <= set(headings := [column_key(cell) for cell in cells]):
-                found = _descriptors(path, sheet, top, headings, mode)
-                _check(path, found, mode)
-                return found
-    raise InputError(f"{path} needs the columns 'id', 'name' and 'scale_{mode}'.")
-
-
-def _descriptors(
-    path: Path, sheet: Sheet, top: int, headings: list[str], mode: Mode
-) -> list[Descriptor]:
-    if sheet.open_quote_row:
-        raise InputError(f"Row {sheet.open_quote_row} of {path} opens a quote and never closes it.")
-    found = []
-    for row in (row for row in sheet.rows if row > top and sheet.rows[row] != sheet.rows[top]):
-        cells = {heading: sheet.cell(row, place) for place, heading in enumerate(headings)}
-        key, kind = name_key(cells["id"]), name_key(cells.get("kind") or "descriptor")
-        answers = [own for own in _listed(cells[f"scale {mode}"]) if own not in _NOT_ASKED]
-        # One diseased level is enough to make a glomerulus diseased.
-        levels = name_key(cells.get("levels") or ("all" if key == "no_minimal_changes" else "any"))
-        for value, choices in (
-            (kind, ("descriptor", "subclass", "class")),
-            (levels, ("any", "all")),
-            *((answer, get_args(Answer)) for answer in answers),
-        ):
-            if value not in choices:
-                raise InputError(f"Row {row} of {path} has {value!r}. Use {quoted(choices)}.")
-        if not key or not cells["name"]:
-            raise InputError(f"Row {row} of {path} lacks an id or a name.")
-        fields = {
-            "id": key,
-            "kind": kind,
-            "name": " ".join("".join(c if c.isprintable() else " " for c in cells["name"]).split()),
-            "groups": _listed(f"{cells.get('classes', '')};{cells.get('subclasses', '')}"),
-            "answers": answers,
-            "needs_every_level": levels == "all",
-            "definition": cells.get("definition", ""),
-        }
-        found.append(Descriptor.model_validate(fields))
+    rows = read_keyed(path, ("id", "name", f"scale_{mode}"))
+    found = [_descriptor(f"Row {row} of {path}", cells, mode) for row, cells in rows.items()]
+    _check(path, found, mode)
     return found
+
+
+def printable(text: str) -> str:
+    """Without the characters that a workbook cannot hold."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _descriptor(place: str, cells: Mapping[str, str], mode: Mode) -> Descriptor:
+    key, kind = name_key(cells["id"]), name_key(cells.get("kind") or "descriptor")
+    answers = [own for own in _listed(cells[f"scale {mode}"]) if own not in _NOT_ASKED]
+    # One diseased level is enough to make a glomerulus diseased.
+    levels = name_key(cells.get("levels") or ("all" if key == "no_minimal_changes" else "any"))
+    for value, choices in (
+        (kind, _KINDS),
+        (levels, ("any", "all")),
+        *((answer, get_args(Answer)) for answer in answers),
+    ):
+        if value not in choices:
+            raise InputError(f"{place} has {value!r}. Use {quoted(choices)}.")
+    if not key or not cells["name"]:
+        raise InputError(f"{place} lacks an id or a name.")
+    fields = {
+        "id": key,
+        "kind": kind,
+        "name": " ".join(printable(cells["name"]).split()),
+        "groups": _listed(f"{cells.get('classes', '')};{cells.get('subclasses', '')}"),
+        "answers": answers,
+        "needs_every_level": levels == "all",
+        "definition": cells.get("definition", ""),
+    }
+    return Descriptor.model_validate(fields)
 
 
 def _listed(cell: str) -> list[str]:
@@ -116,7 +109,7 @@ def _check(path: Path, found: Sequence[Descriptor], mode: Mode) -> None:
         keys = list(map(name_key, names))
         if twice := [name for name in names if keys.count(name_key(name)) > 1]:
             raise InputError(f"In {path}, {twice[0]!r} is taken already. Choose another.")
-    ranks = {own.id: ("descriptor", "subclass", "class").index(own.kind) for own in found}
+    ranks = {own.id: _KINDS.index(own.kind) for own in found}
     for own in found:
         if strange := [group for group in own.groups if ranks.get(group, 0) <= ranks[own.id]]:
             raise InputError(

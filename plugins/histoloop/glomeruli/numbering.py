@@ -20,6 +20,8 @@ NEW, NONE = "new", "none"
 _NUMBER = re.compile(r"0*([1-9]\d{0,5})(?:[.,]0+)?")
 # In radii. Halving an outline moves its centre by less, and parting two joined glomeruli by more.
 _SAME_PLACE = 0.5
+# A tuft's radius and its capsule's differ by less than this factor.
+_SAME_SIZE = 2
 
 
 class Label(NamedTuple):
@@ -80,12 +82,14 @@ def _overlaps(
 ) -> Iterator[tuple[bool, float, int, int]]:
     if not earlier:
         return
-    tree, largest = KDTree([(p.x, p.y) for p in earlier]), max(p.radius for p in earlier)
+    tree = KDTree([(p.x, p.y) for p in earlier])
     for new, now in enumerate(current):
-        for old in tree.query_ball_point((now.x, now.y), max(largest, now.radius)):
+        for old in tree.query_ball_point((now.x, now.y), _SAME_PLACE * _SAME_SIZE * now.radius):
             then = earlier[old]
             gap = float(np.hypot(then.x - now.x, then.y - now.y))
-            if then.slide == now.slide and gap <= _SAME_PLACE * max(then.radius, now.radius):
+            small, large = sorted((then.radius, now.radius))
+            is_alike = gap <= _SAME_PLACE * large and large <= _SAME_SIZE * small
+            if then.slide == now.slide and is_alike:
                 yield not then.is_outlined, gap, old, new
 
 
@@ -126,8 +130,13 @@ def correct(biopsies: Sequence[Biopsy], labels: Sequence[Label]) -> int:
     wishes: dict[str, Label] = {}
     for label in labels:
         identifier, _, before = name_key(label.mark).partition("/")
+        if name_key(label.text) == before:
+            continue
         if identifier not in known:
-            raise InputError(f"{label.place} has a mark that this study did not give.")
+            raise InputError(
+                f"{label.place} has a mark that this study does not know. Remove it, and make the "
+                "correction in the latest links.xlsx."
+            )
         wish = label._replace(text=_wish(label))
         # A viewer that stayed open saves the same `new` again.
         is_granted = wish.text == NEW and label_of(known[identifier][1]) != before

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from histoloop.glomeruli.records import Biopsy, Profile, Study
-from histoloop.glomeruli.sheet_reading import Entry, Filled
+from histoloop.glomeruli.records import Biopsy, Entry, Profile, Study
+from histoloop.glomeruli.sheet_reading import Filled
 
 
 @dataclass
@@ -17,6 +17,8 @@ class Reading:
     round: int
     entries: dict[frozenset[str], Entry] = field(default_factory=dict)
     damage: float | None = None
+    faults: dict[str, list[str]] = field(default_factory=dict)
+    """Of each sheet's latest copy. On a server, the copy that it puts right stays beside it."""
 
     def add(self, sheet: Filled) -> list[str]:
         """Later sheets win, unless that undoes work. Returns the finished columns that changed."""
@@ -28,7 +30,23 @@ class Reading:
                 changed += [heading] * (earlier.is_finished and earlier.values != entry.values)
                 self.entries[shown] = entry
         self.damage = sheet.damage or self.damage
+        self.faults[sheet.id] = sheet.faults
         return changed
+
+    def remember(self) -> int:
+        """Record the finished columns, and bring back those that no sheet has. Says how many."""
+        records, lost = self.biopsy.sheets_of(self.rater, self.round).values(), 0
+        for record in records:
+            self.damage = self.damage or record.damage
+            for heading, entry in record.finished.items():
+                if self.entries.get(shown := frozenset(record.columns[heading]), Entry()).is_blank:
+                    self.entries[shown] = entry
+                    lost += 1
+        for record in records:
+            now = {h: self.entries.get(frozenset(ids)) for h, ids in record.columns.items()}
+            record.finished = {h: own for h, own in now.items() if own and own.is_finished}
+            record.damage = self.damage
+        return lost
 
     def entry(self, profiles: Sequence[Profile]) -> Entry | None:
         return self.entries.get(_key(profiles))
@@ -40,10 +58,12 @@ class Reading:
     def has_finished(self, glomerulus: Sequence[Profile]) -> bool:
         return all(entry and entry.is_finished for _, entry in self.levels(glomerulus))
 
+    def lacks_damage(self) -> bool:
+        return self.study.mode == "ndpss2" and not self.damage and bool(self.biopsy.glomeruli())
+
     def is_complete(self) -> bool:
         glomeruli = self.biopsy.glomeruli().values()
-        lacks_damage = self.study.mode == "ndpss2" and self.damage is None and glomeruli
-        return not lacks_damage and all(map(self.has_finished, glomeruli))
+        return not self.lacks_damage() and all(map(self.has_finished, glomeruli))
 
     def unissued(self) -> dict[str, list[Profile]]:
         columns = self.biopsy.columns(each_level=self.study.each_level)

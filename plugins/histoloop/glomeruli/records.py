@@ -1,4 +1,4 @@
-"""What a study keeps between runs. Scores are not here: they stay in each rater's sheets."""
+"""What a study keeps between runs, for its owner's eyes only."""
 
 from typing import Literal, TypeVar
 
@@ -36,11 +36,29 @@ class SlideRecord(BaseModel):
     stain: str
 
 
+class Entry(BaseModel, frozen=True):
+    """One column of a rater's sheet."""
+
+    values: dict[str, float] = {}
+    """By the question's title. What is missing is not there."""
+    is_finished: bool = False
+    is_unscorable: bool = False
+    is_poor: bool = False
+    notes: str = ""
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.values or self.is_finished or self.is_poor or self.notes)
+
+
 class SheetRecord(BaseModel):
     rater: str
     round: int
     columns: dict[str, list[str]]
     """Under each heading, the profiles that the rater was shown."""
+    finished: dict[str, Entry] = {}
+    damage: float | None = None
+    """These two are as last read, and outlast the loss of the sheet."""
 
 
 class Biopsy(BaseModel):
@@ -76,6 +94,11 @@ class Biopsy(BaseModel):
             f"{number}{chr(ord('a') + place % 26) * (place // 26 + 1)}": [profile]
             for number, own in self.glomeruli().items()
             for place, profile in enumerate(own)
+        }
+
+    def sheets_of(self, rater: str, round_: int) -> dict[str, SheetRecord]:
+        return {
+            k: own for k, own in self.sheets.items() if (own.rater, own.round) == (rater, round_)
         }
 
     def level_name(self, profile: Profile) -> str:

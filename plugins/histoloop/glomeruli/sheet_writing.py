@@ -13,7 +13,7 @@ from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.worksheet.datavalidation import DataValidation
 
 from histoloop.glomeruli import descriptors as rows
-from histoloop.glomeruli.descriptors import DAMAGE_STEPS, STEPS, Descriptor, questions
+from histoloop.glomeruli.descriptors import DAMAGE_STEPS, STEPS, Descriptor, printable, questions
 from histoloop.glomeruli.records import Study
 
 YES, NO, CANNOT = "yes", "no", "cannot score"
@@ -72,7 +72,7 @@ def scoring_sheet(study: Study, title: str, columns: Mapping[str, Sequence[View]
         cell = _text(sheet, place, 1, row.title)
         cell.fill = _BANDS[row.band]
         if row.definition:
-            cell.comment = Comment(_printable(row.definition), "Histoloop", 110, 340)
+            cell.comment = Comment(printable(row.definition), "Histoloop", 110, 340)
     column = 2
     for heading, views in columns.items():
         _glomerulus(sheet, column, heading, views, asked, checks)
@@ -172,10 +172,6 @@ def _guide(sheet: Any, asked: Sequence[_Row]) -> None:
 
 def _text(sheet: Any, row: int, column: int, text: str) -> Any:
     """openpyxl would take a text that starts with = for a formula."""
-    cell = sheet.cell(row, column, _printable(text))
+    cell = sheet.cell(row, column, printable(text))
     cell.data_type = "s"
     return cell
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)

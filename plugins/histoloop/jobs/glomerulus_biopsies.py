@@ -25,7 +25,9 @@ from histoloop.store.case import Case
 from histoloop.store.census import take_census
 from histoloop.store.places import as_file
 
-SECTIONS = "section"
+_SECTIONS = ("section", "sections")
+# Leaving out `crescentic glomeruli` unasked would change every share.
+_MAYBE_GLOMERULI = re.compile(r"(?<![a-z])(glom(s|erulus|eruli)?|obsolescent)(?![a-z])")
 _MOST_OUTLINES = 3000
 
 log = logging.getLogger(__name__)
@@ -110,30 +112,44 @@ def read_outlines(
         report("Reading outlines", done / len(biopsies))
         current: list[Profile] = []
         for slide in biopsy.slides:
-            sets = cases[slide].annotation_sets()
-            chosen = [*study.layers, SECTIONS] if study.layers else []
-            glomeruli: list[Geometry] = []
-            for own in take_census(sets, classes=chosen, names=study.names).classes:
-                outlines = [found.shape.geometry for found in own.found]
-                if name_key(own.name).removesuffix("s") == SECTIONS:
-                    sections[slide] = [part for area in outlines for part in polygons_of(area)]
-                elif study.layers or names_glomeruli(own.name):
-                    glomeruli += outlines
-            seen.update(layer.name for layers in sets.values() for layer in layers)
+            glomeruli, sections[slide], names = _outlines(study, cases[slide])
             if len(current) + len(glomeruli) > _MOST_OUTLINES:
                 raise InputError(f"{biopsy.name} has over {_MOST_OUTLINES} outlines of glomeruli.")
-            if marks := sum(not outline.area for outline in glomeruli):
-                log.warning("%s: %d points or lines outline nothing.", cases[slide].name, marks)
             current += profiles_of(slide, glomeruli)
+            seen |= names
         follow_outlines(biopsy, current)
-    if not any(biopsy.outlined() for biopsy in biopsies):
+    outlined = {profile.slide for biopsy in biopsies for profile in biopsy.outlined()}
+    if not outlined:
         raise InputError(
             f"No glomeruli are outlined. Choose --layers among {quoted(sorted(seen))}."
         )
-    outlined = {profile.slide for biopsy in biopsies for profile in biopsy.outlined()}
     if bare := [case.name for slide, case in cases.items() if slide not in outlined]:
         log.warning("No glomeruli are outlined on %s.", quoted(bare))
+    if unseen := [own for own in study.layers if name_key(own) not in map(name_key, seen)]:
+        log.warning("No slide has a layer called %s.", quoted(unseen))
     return sections
+
+
+def _outlines(study: Study, case: Case) -> tuple[list[Geometry], list[Geometry], set[str]]:
+    """A slide's glomeruli, its sections, and the names of all its layers and classes."""
+    sets, glomeruli, sections = case.annotation_sets(), list[Geometry](), list[Geometry]()
+    chosen = [*study.layers, *_SECTIONS] if study.layers else []
+    classes = take_census(sets, classes=chosen, names=study.names, slide=case.name).classes
+    for own in classes:
+        outlines = [found.shape.geometry for found in own.found]
+        if name_key(own.name) in _SECTIONS:
+            sections += [part for area in outlines for part in polygons_of(area)]
+        elif study.layers or names_glomeruli(own.name):
+            glomeruli += outlines
+        elif outlines and _MAYBE_GLOMERULI.search(name_key(own.name)):
+            raise InputError(
+                f"Is {own.name!r} on {case.name} a layer of glomeruli? Name all that are with "
+                f"--layers, among {quoted(other.name for other in classes)}."
+            )
+    if marks := sum(not outline.area for outline in glomeruli):
+        log.warning("%s: %d points or lines outline nothing.", case.name, marks)
+    layers = [layer.name for own in sets.values() for layer in own]
+    return glomeruli, sections, {*layers, *(own.name for own in classes)}
 
 
 def level_of(slide: Slide, profiles: Sequence[Profile], sections: Sequence[Geometry]) -> Level:

@@ -101,20 +101,23 @@ class Studio:
         for heading, own in reading.unissued().items():
             portions.setdefault(outlines // _PER_SHEET, {})[heading] = own
             outlines += len(own)
-        drafts = []
+        drafts, known = [], self._biopsy.sheets_of(reading.rater, reading.round)
         for columns in portions.values():
             shown = {heading: [profile.id for profile in own] for heading, own in columns.items()}
             record = SheetRecord(rater=reading.rater, round=reading.round, columns=shown)
-            drafts.append(Draft(uuid.uuid4().hex[:12], record, columns))
-            self._biopsy.sheets[drafts[-1].id] = record
+            # A sheet that is away from its folder is made again as it was.
+            same = (key for key, own in known.items() if own.columns == shown)
+            drafts.append(Draft(next(same, uuid.uuid4().hex[:12]), record, columns))
+            self._biopsy.sheets.setdefault(drafts[-1].id, record)
         return drafts
 
     def issue(self, draft: Draft, tray: Tray) -> str:
-        """Under a name that the tray does not have."""
+        """Under a name that no other sheet has had, since that one may come back."""
         biopsy, record = self._biopsy, draft.record
         taken = {paper.name.casefold() for paper in tray.papers()}
         start = biopsy.code + f"-round-{record.round}" * (record.round > 1)
-        stems = (start + f"-part-{number}" * (number > 1) for number in count(1))
+        part = list(biopsy.sheets_of(record.rater, record.round)).index(draft.id) + 1
+        stems = (start + f"-part-{number}" * (number > 1) for number in count(part))
         stem = next(own for own in stems if f"{own}.xlsx".casefold() not in taken)
         linkers, page = self._linkers(draft, tray, stem), f"{stem}.html"
         views: dict[str, list[View]] = {}

@@ -1,11 +1,10 @@
-"""One run of a scoring study: everything is read and checked before anything is written."""
+"""One run of a scoring study: outlines, corrections and sheets are read before any is written."""
 
 import hashlib
 import io
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,13 +15,12 @@ from histoloop.core.errors import InputError, quoted
 from histoloop.core.files import read_bytes
 from histoloop.core.progress import report
 from histoloop.formats.tables.writing import write_sheets
-from histoloop.glomeruli.descriptors import questions
 from histoloop.glomeruli.link_table import link_table, read_labels
 from histoloop.glomeruli.numbering import Label, correct, label_of, number_new, outlined_on
 from histoloop.glomeruli.readings import Reading
 from histoloop.glomeruli.records import Biopsy, Study, parsed
-from histoloop.glomeruli.sheet_reading import read_filled
 from histoloop.jobs import glomerulus_biopsies as sorting
+from histoloop.jobs.glomerulus_scores import TABLES, Returns
 from histoloop.jobs.glomerulus_sheets import MARK, Studio, number_layer
 from histoloop.jobs.options import Location
 from histoloop.store.case import Case
@@ -32,7 +30,7 @@ if TYPE_CHECKING:
     from histoloop.store.girder.numbers import NumberLayer
 
 SUMMARY_KEY = "glomerular_descriptors"
-_STUDY, _LINKS, _TABLES = "study.json", "links.xlsx", (".xlsx", ".xlsm", ".csv")
+_STUDY, _LINKS = "study.json", "links.xlsx"
 
 log = logging.getLogger(__name__)
 
@@ -46,18 +44,19 @@ class OpenStudy:
         self.study = scheme(None if known is None else parsed(Study, _STUDY, known))
         self._all = [parsed(Biopsy, n, own) for n, own in self._stored.items() if n != _STUDY]
         self.cases: dict[str, Case] = {}
-        self.readings: list[Reading] = []
-        self.problems: list[str] = []
-        self.sheet_count = 0
+        self.returns: list[Returns] = []
         self._sections: dict[str, list[Geometry]] = {}
         self._layers: dict[str, NumberLayer] = {}
         self._edited: dict[str, bytes] = {}
-        self._unread: set[str] = set()
-        self._changed: set[str] = set()
+        self._has_new_pages = False
 
     @property
     def biopsies(self) -> list[Biopsy]:
         return [biopsy for biopsy in self._all if biopsy.slides]
+
+    @property
+    def readings(self) -> list[Reading]:
+        return [reading for own in self.returns for reading in own.readings]
 
     def read(self, cases: Sequence[Case], table: Location | None, *, drop_missing: bool) -> None:
         self.cases = sorting.by_fingerprint(cases)
@@ -73,8 +72,10 @@ class OpenStudy:
             log.info("%d numbers were corrected by hand.", changed)
         self._all = sorting.sorted_into_biopsies(self.study, self.cases, self._all)
         self._sections = sorting.read_outlines(self.study, self._all, self.cases)
-        for rater in self.study.raters:
-            self._read_sheets(rater)
+        self.returns = [
+            Returns(self.study, self._all, rater, self.folder.rater_tray(rater))
+            for rater in self.study.raters
+        ]
 
     def _viewer_labels(self) -> list[Label]:
         labels = []
@@ -82,54 +83,23 @@ class OpenStudy:
             if kept := case.number_layer(self.study.id):
                 self._layers[slide] = kept
                 shapes = kept.layer.shapes if kept.layer else ()
-                place = f"The layer of numbers on {case.name}"
-                labels += [
-                    Label(str(own.properties[MARK]), own.label, place)
-                    for own in shapes
-                    if MARK in own.properties
-                ]
+                for ring in (own for own in shapes if MARK in own.properties):
+                    mark = str(ring.properties[MARK])
+                    place = f"The ring that was {mark.partition('/')[2]} on {case.name}"
+                    labels.append(Label(mark, ring.label, place))
         return labels
 
     def _table_labels(self) -> list[Label]:
         labels: list[Label] = []
         for paper in self.folder.tray().papers():
             name = paper.name.lower()
-            if name.startswith("links") and name.endswith(_TABLES):
+            if name.startswith("links") and name.endswith(TABLES):
                 content = _content(paper)
                 if (digest := _digest(content)) not in self.study.read_tables:
                     with paper.open() as path:
-                        labels += read_labels(path, paper.name)
+                        labels += read_labels(path, paper.place)
                     self._edited[f"{digest}{Path(name).suffix}"] = content
         return labels
-
-    def _read_sheets(self, rater: str) -> None:
-        rounds, asked = range(1, self.study.rounds + 1), questions(self.study.descriptors)
-        own = {(b.code, n): Reading(self.study, b, rater, n) for b, n in product(self._all, rounds)}
-        issued = {key: sheet for biopsy in self._all for key, sheet in biopsy.sheets.items()}
-        codes = {key: biopsy.code for biopsy in self._all for key in biopsy.sheets}
-        papers = self.folder.rater_tray(rater).papers()
-        for done, paper in enumerate(papers):
-            report(f"Reading the sheets of {rater}", done / len(papers))
-            name, ending = f"{rater}'s {paper.name}", Path(paper.name).suffix.lower()
-            if ending not in (*_TABLES, ".ods", ".xls", ".numbers"):
-                continue
-            self.sheet_count += 1
-            try:
-                if ending not in _TABLES:
-                    raise InputError(f"Cannot read {name}. Replace it with a copy saved as .xlsx.")
-                with paper.open() as path:
-                    if not (filled := read_filled(path, name, issued, asked)):
-                        log.warning("%s is no scoring sheet, and was passed over.", name)
-                        continue
-                if (record := issued[filled.id]).rater != rater:
-                    raise InputError(f"{name} is the sheet of {record.rater}. Move it to theirs.")
-            except InputError as error:
-                self.problems.append(str(error))
-                self._unread.add(rater)
-                continue
-            if changed := own[codes[filled.id], record.round].add(filled):
-                log.warning("%s replaces an older file's scores of %s.", name, quoted(changed))
-        self.readings += [reading for reading in own.values() if reading.biopsy.slides]
 
     def update(self) -> list[str]:
         """Number what is new, and give out the sheets that are lacking. Returns their places."""
@@ -145,6 +115,8 @@ class OpenStudy:
                     self.cases[slide].release()
         self.study.read_tables += [Path(name).stem for name in self._edited]
         self._save_links()
+        for place in places:
+            log.info("There is a new sheet to fill in: %s", place)
         return places
 
     def _update(self, biopsy: Biopsy) -> list[str]:
@@ -160,15 +132,19 @@ class OpenStudy:
         self.save()
         if page:
             self.folder.tray("links").put(f"{biopsy.code}.html", page)
+            self._has_new_pages = True
+        elif biopsy.pictured and not biopsy.slides:
+            self.folder.tray("links").discard(f"{biopsy.code}.html")
+            biopsy.pictured = ""
         # A sheet that cannot be read may hold what seems to be lacking.
-        readings = [r for r in self.readings if r.biopsy is biopsy and r.rater not in self._unread]
-        drafts = [(r.rater, draft) for r in readings for draft in studio.enter(r)]
+        readings = [reading for own in self.returns if not own.unread for reading in own.readings]
+        drafts = [draft for own in readings if own.biopsy is biopsy for draft in studio.enter(own)]
         if drafts:
             self.withdraw()
         self._save(f"{biopsy.code}.json", biopsy)
         for slide in biopsy.slides:
             self._save_layer(biopsy, slide)
-        return [studio.issue(draft, self.folder.rater_tray(rater)) for rater, draft in drafts]
+        return [studio.issue(own, self.folder.rater_tray(own.record.rater)) for own in drafts]
 
     def _save_layer(self, biopsy: Biopsy, slide: str) -> None:
         if not (kept := self._layers.get(slide)):
@@ -193,7 +169,7 @@ class OpenStudy:
             return
         table = link_table(self.biopsies)
         wanted = sorted(zip(table["mark"], table["glomerulus"], strict=True))
-        if present and all(biopsy.code not in self._changed for biopsy in self._all):
+        if present and not self._has_new_pages:
             with present[0].open() as path:
                 if sorted(label[:2] for label in read_labels(path, _LINKS)) == wanted:
                     return
@@ -216,7 +192,6 @@ class OpenStudy:
         if (content := record.model_dump_json().encode()) != self._stored.get(name):
             self._records.put(name, content)
             self._stored[name] = content
-            self._changed.add(Path(name).stem)
 
 
 def _content(paper: Paper) -> bytes:

@@ -1,6 +1,5 @@
 """Number the glomeruli of biopsies, give raters blinded sheets, and sum up their scores."""
 
-import logging
 import uuid
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -28,8 +27,6 @@ from histoloop.store.study_folder import study_folder
 
 if TYPE_CHECKING:
     import pandas as pd
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -123,16 +120,17 @@ def score_glomeruli(
     work.read(cases, table, drop_missing=drop_missing_slides)
     new_sheets = work.update()
     study, readings = work.study, work.readings
-    study.is_closed = (finish or (study.is_closed and not new_sheets)) and not work.problems
+    problems = [problem for own in work.returns for problem in own.problems()]
+    study.is_closed = (finish or (study.is_closed and not new_sheets)) and not problems
     is_complete = study.is_closed or all(reading.is_complete() for reading in readings)
     has_scores = any(not own.is_blank for reading in readings for own in reading.entries.values())
-    is_finished = is_complete and has_scores and not work.problems
+    is_finished = is_complete and has_scores and not problems
     is_rater = name_key(folder.owner or "") in map(name_key, study.raters)
     ratings, biopsies = deliver(
         work, is_finished=is_finished, with_scores=has_scores and (is_finished or not is_rater)
     )
-    if work.problems:
-        raise InputError(failures(work.problems, work.sheet_count, "sheets"))
+    if problems:
+        raise InputError(failures(problems, sum(own.count for own in work.returns), "sheets"))
     links, progress = link_table(work.biopsies), progress_table(readings)
     return GlomerulusScores(links, progress, new_sheets, is_finished, ratings, biopsies)
 
@@ -144,6 +142,8 @@ def _scheme(
     mode = mode or (known.mode if known else "original")
     if known and not file and mode == known.mode:
         asked = known.descriptors
+    elif known and not file and known.descriptors != read_descriptors(NDPSS, known.mode):
+        raise InputError("This study has its own descriptors. Give them again with the new --mode.")
     else:
         with as_file(file or NDPSS) as path:
             asked = read_descriptors(path, mode)

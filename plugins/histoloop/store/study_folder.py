@@ -19,6 +19,8 @@ Linker: TypeAlias = Callable[[Sequence[float]], str | None]
 
 class Paper(NamedTuple):
     name: str
+    place: str
+    """For people. On a server, several files can have one name."""
     open: Callable[[], AbstractContextManager[Path]]
 
 
@@ -30,8 +32,11 @@ class Tray(Protocol):
     def papers(self) -> list[Paper]:
         """The oldest first."""
 
-    def put(self, name: str, content: bytes, facts: object = None) -> str:
+    def put(self, name: str, content: bytes) -> str:
         """Store a file in place of any of its name, and say where it is."""
+
+    def discard(self, name: str) -> None:
+        """Remove a file of our own making that no longer holds, if it is there."""
 
     def show(self, case: Case, name: str, numbers: Layer) -> Linker:
         """Let the tray's reader view a slide, if possible under this name and with this layer."""
@@ -64,11 +69,15 @@ class LocalTray:
             # Spreadsheet programs keep lock files beside an open workbook.
             paths = [p for p in self.path.glob("[!.~]*") if p.is_file()]
             paths.sort(key=lambda path: (path.stat().st_mtime_ns, path.name))
-        return [Paper(path.name, partial(_itself, path)) for path in paths]
+        return [Paper(path.name, str(path), partial(_itself, path)) for path in paths]
 
-    def put(self, name: str, content: bytes, facts: object = None) -> str:
+    def put(self, name: str, content: bytes) -> str:
         write_whole(self.path / name, content)
         return str(self.path / name)
+
+    def discard(self, name: str) -> None:
+        with explaining(self.path / name, "remove"):
+            (self.path / name).unlink(missing_ok=True)
 
     def show(self, case: Case, name: str, numbers: Layer) -> Linker:
         """A server's own slide would show its name and its layers, so there is no link to it."""

@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from itertools import count
+from pathlib import Path
 
 from histoloop.core.errors import InputError
 from histoloop.core.files import passing_copy
@@ -24,7 +25,7 @@ from histoloop.store.study_folder import Linker, Paper, Tray
 
 _KEY, _FORMAT = "histoloop_study", 1
 _READ, _WRITE, _OWN = 0, 1, 2
-_LARGEST_BYTES = 64 << 20
+_LIMIT_MIB = 64
 # Hidden, so that no job takes the copies for more slides.
 _COPIES = ".slides"
 
@@ -50,7 +51,21 @@ class GirderStudy:
         return self._tray("Owner" + f", {inside}" * bool(inside), dict)
 
     def rater_tray(self, rater: str) -> Tray:
-        return self._tray(f"Sheets of {rater.lower()}", lambda: {self._user(rater.lower()): _WRITE})
+        name = f"Sheets of {rater.lower()}"
+
+        def rights() -> dict[str, int]:
+            try:
+                return {self._user(rater.lower()): _WRITE}
+            except InputError:
+                # The scores of someone whose account is gone still count.
+                if self.has_folder(name):
+                    return {}
+                raise
+
+        return self._tray(name, rights)
+
+    def has_folder(self, name: str) -> bool:
+        return bool(self.found and self.found.children("folder", name=name))
 
     def _tray(self, name: str, rights: Callable[[], dict[str, int]]) -> "GirderTray":
         if name not in self._trays:
@@ -127,17 +142,19 @@ class GirderTray:
 
     def papers(self) -> list[Paper]:
         """A file that is uploaded again becomes a new item, with a number after its name."""
-        study = self._study.found
-        if not self._ready and not (study and study.children("folder", name=self._name)):
+        if not self._ready and not self._study.has_folder(self._name):
             return []
-        files = [file for item in self._folder().children("item") for file in item.children("file")]
-        files = [file for file in files if file.record.get("size", 0) <= _LARGEST_BYTES]
+        files = [
+            (file, f"{self._name}/{item.name}")
+            for item in self._folder().children("item")
+            for file in item.children("file")
+        ]
         return [
-            Paper(file.name, partial(passing_copy, file.name, partial(download, file)))
-            for file in sorted(files, key=lambda file: (file.record["created"], file.id))
+            Paper(file.name, place, partial(passing_copy, place, partial(_fetch, file, place)))
+            for file, place in sorted(files, key=lambda own: (own[0].record["created"], own[0].id))
         ]
 
-    def put(self, name: str, content: bytes, facts: object = None) -> str:
+    def put(self, name: str, content: bytes) -> str:
         folder = self._folder()
         if items := folder.children("item", name=name):
             file = upload(items[0], name, content, beside_others=True)
@@ -145,6 +162,12 @@ class GirderTray:
             place = f"{folder.connection.public_site}/{page}"
             return f"{name} ({place if name.endswith('.html') else items[0].address})"
         return GirderFolder(folder).put(name, content)
+
+    def discard(self, name: str) -> None:
+        connection = self._study.connection
+        for item in self._folder().children("item", name=name):
+            remove = partial(connection.client.delete, f"item/{item.id}")
+            connection.persist(f"remove {name!r}", remove)
 
     def show(self, case: Case, name: str, numbers: Layer) -> Linker:
         if isinstance(case, GirderCase):
@@ -167,3 +190,9 @@ class GirderTray:
                 self._study.admit()
             self._ready = folder
         return self._ready
+
+
+def _fetch(file: Resource, place: str, folder: Path) -> Path:
+    if file.record.get("size", 0) > _LIMIT_MIB << 20:
+        raise InputError(f"{place} is larger than the limit of {_LIMIT_MIB} MiB.")
+    return download(file, folder)
