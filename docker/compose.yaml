@@ -63,6 +63,8 @@ services:
     environment:
       <<: *broker
       GIRDER_MONGO_URI: mongodb://mongodb/girder
+      # Without it, a job could not keep raters' sheets from each other.
+      GIRDER_WORKER_JOB_GC_SCOPE: core.data.own
       HISTOLOOP_ADMIN_PASSWORD: ${HISTOLOOP_ADMIN_PASSWORD:?choose a password for the user admin}
       HISTOLOOP_API_URL: http://girder:8080/api/v1
       HISTOLOOP_FILES: /files

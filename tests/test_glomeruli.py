@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import subprocess
 import zipfile
@@ -389,7 +390,7 @@ def test_on_a_server_no_rater_sees_a_diagnosis_or_another_score(archive, person,
     with pytest.raises(InputError, match="login"):
         score(raters="nobody")
     job = person.submit(
-        "ScoreGlomeruli", inputFolder=person.study, raters=f"{ann.login},{bob.login}"
+        "ScoreGlomeruli", inputFolder=person.study, raters=json.dumps([ann.login, bob.login])
     )
     assert (ended := person.outcome(job))["status"] == SUCCESS, ended["log"]
     assert "8" in [own["label"]["value"] for own in person.layers(items[1])[-1]["elements"]]
@@ -400,6 +401,7 @@ def test_on_a_server_no_rater_sees_a_diagnosis_or_another_score(archive, person,
     copy = link.location.partition("image=")[2][:24]
     seen = [ann.client.getItem(copy), *ann.client.listFile(copy), *ann.layers(copy)]
     assert ann.client.get(f"item/{copy}/tiles")["sizeX"] == SIZE[0] and len(seen) == 3
+    assert all(re.search(r", ?0(\.0*)?\)", own["fillColor"]) for own in seen[2]["elements"])
     assert not any(word in json.dumps(seen) for word in ("FSGS", "sclerotic", "K1", "features"))
     for path in (f"file/{file['_id']}/download", f"folder/{tray['_id']}", f"item/{copy}"):
         with pytest.raises(HttpError, match="403"):

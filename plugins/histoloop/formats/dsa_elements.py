@@ -9,7 +9,7 @@ import numpy as np
 
 from histoloop.core.arrays import Coordinates
 from histoloop.core.colours import FIRST_COLOUR, Colour
-from histoloop.core.layers import DOUBTS, Layer, Shape
+from histoloop.core.layers import HINTS, Layer, Shape
 from histoloop.formats.context import Notes
 from histoloop.formats.geojson import UUID, UUID_KEY
 from histoloop.formats.shapes.pieces import Abilities, Piece, pieces
@@ -55,7 +55,9 @@ def elements_of(layer: Layer, notes: Notes) -> Iterator[Document]:
             _restore(element, shape.element, piece)
         else:
             colour = shape.colour or layer.colour or FIRST_COLOUR
-            element |= drawing_style(colour, filled=layer.name != DOUBTS and piece.kind != "line")
+            element |= drawing_style(
+                colour, filled=layer.name not in HINTS and piece.kind != "line"
+            )
             element["group"] = layer.name
         _describe(element, shape)
         if shape.id and shape.id not in ids and _ID.fullmatch(shape.id):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from histoloop.core.errors import InputError, failures
-from histoloop.core.layers import name_key, spellings
+from histoloop.core.layers import spellings
 from histoloop.glomeruli.descriptors import NDPSS, Mode, read_descriptors
 from histoloop.glomeruli.records import Study
 from histoloop.jobs.arguments import Names, job, name_list
@@ -125,7 +125,7 @@ def score_glomeruli(
     is_complete = study.is_closed or all(reading.is_complete() for reading in readings)
     has_scores = any(not own.is_blank for reading in readings for own in reading.entries.values())
     is_finished = is_complete and has_scores and not problems
-    is_rater = name_key(folder.owner or "") in map(name_key, study.raters)
+    is_rater = any(map(folder.is_owner, study.raters))
     ratings, biopsies = deliver(
         work, is_finished=is_finished, with_scores=has_scores and (is_finished or not is_rater)
     )

@@ -27,7 +27,13 @@ from histoloop.server.demo_slides import load_demo_slides
 from histoloop.server.processes import Service, alone_in, running
 from histoloop.server.programs import INSIDE, Programs, install
 from histoloop.slicer.plugins import PLUGINS, xml_file
-from histoloop.store.girder.connection import API_ROOT, KEY_VARIABLE, TOKEN_VARIABLE
+from histoloop.store.girder.connection import (
+    API_ROOT,
+    KEY_VARIABLE,
+    SCOPE_VARIABLE,
+    SHARING_SCOPE,
+    TOKEN_VARIABLE,
+)
 
 _HOST = "127.0.0.1"
 
@@ -88,6 +94,8 @@ def _start(
         "GIRDER_MONGO_URI": f"mongodb://{quote(str(mongo), safe='')}/girder",
         "GIRDER_WORKER_BROKER": broker,
         "GIRDER_WORKER_BACKEND": broker,
+        # Without it, a job could not keep blinded raters' results private.
+        SCOPE_VARIABLE: SHARING_SCOPE,
         "LARGE_IMAGE_CACHE_BACKEND": "python",
         "NO_PROXY": ",".join(filter(None, [_HOST, os.environ.get("NO_PROXY")])),
         "no_proxy": ",".join(filter(None, [_HOST, os.environ.get("no_proxy")])),

@@ -45,9 +45,8 @@ class Tray(Protocol):
 class StudyFolder(Protocol):
     """Nothing is made until a file is stored."""
 
-    @property
-    def owner(self) -> str | None:
-        """Their name as a rater, where the store knows people."""
+    def is_owner(self, rater: str) -> bool:
+        """Whether this rater is who runs the study, where the store knows people."""
 
     def tray(self, inside: str = "") -> Tray:
         """The owner's own files, or a subfolder of them."""
@@ -91,7 +90,9 @@ def _itself(path: Path) -> AbstractContextManager[Path]:
 @dataclass(frozen=True)
 class _LocalStudy:
     path: Path
-    owner: str | None = None
+
+    def is_owner(self, rater: str) -> bool:
+        return False
 
     def tray(self, inside: str = "") -> Tray:
         return LocalTray(self.path / inside)

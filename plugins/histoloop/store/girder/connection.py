@@ -19,6 +19,9 @@ Result = TypeVar("Result")
 
 API_ROOT = "/api/v1"
 KEY_VARIABLE, TOKEN_VARIABLE = "GIRDER_API_KEY", "GIRDER_TOKEN"
+# A plugin's token may only read and write, unless this is in the server's environment.
+SCOPE_VARIABLE, SHARING_SCOPE = "GIRDER_WORKER_JOB_GC_SCOPE", "core.data.own"
+_FULL_SCOPE = "core.user_auth"
 
 # Long enough in all for a server to restart.
 _PAUSES_S = (0.5, 1, 2, 4, 8, 15, 30)
@@ -60,6 +63,27 @@ class Connection:
     def viewer(self) -> str:
         page = self.get("histomicsui/settings", "find HistomicsUI")["histomicsui.webroot_path"]
         return f"{self.public_site}/{page}"
+
+    @cached_property
+    def _token(self) -> Record:
+        return self.get("token/current", "see who is signed in") or {}
+
+    @property
+    def user_id(self) -> str:
+        return str(self._token.get("userId"))
+
+    @property
+    def may_manage_sharing(self) -> bool:
+        """Whether the sign-in allows it to read and change the sharing of what the user owns."""
+        return bool({_FULL_SCOPE, SHARING_SCOPE} & set(self._token.get("scope", ())))
+
+    def check_may_manage_sharing(self) -> None:
+        if not self.may_manage_sharing:
+            raise InputError(
+                "This job may not read or change who sees what, and so cannot keep raters' work "
+                f"from each other. Run it from the command line with a full key in {KEY_VARIABLE}, "
+                f"or ask the administrator to start Girder with {SCOPE_VARIABLE}={SHARING_SCOPE}."
+            )
 
     def get(self, path: str, doing: str, **parameters: object) -> Any:
         return self.persist(doing, lambda: self.client.get(path, parameters))

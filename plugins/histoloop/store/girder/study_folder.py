@@ -21,7 +21,7 @@ from histoloop.store.girder.folder import GirderFolder
 from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.transfer import download, upload
 from histoloop.store.provenance import stamp_in
-from histoloop.store.study_folder import Linker, Paper, Tray
+from histoloop.store.study_folder import Linker, Paper
 
 _KEY, _FORMAT = "histoloop_study", 1
 _READ, _WRITE, _OWN = 0, 1, 2
@@ -35,22 +35,20 @@ class GirderStudy:
 
     def __init__(self, anchor: Resource, *, is_chosen: bool) -> None:
         self.connection, self._anchor = anchor.connection, anchor.up_to("item")
-        if not (me := self.connection.get("user/me", "find out who you are")):
-            raise InputError("A study needs an owner. Put an API key in GIRDER_API_KEY.")
+        self.connection.check_may_manage_sharing()
         if is_chosen:
             GirderFolder(anchor)
-        self._me: Record = me
-        self._parent = ("folder", anchor.id) if is_chosen else ("user", me["_id"])
+        self._me = self.connection.user_id
+        self._parent = ("folder", anchor.id) if is_chosen else ("user", self._me)
         self._trays: dict[str, GirderTray] = {}
 
-    @property
-    def owner(self) -> str:
-        return str(self._me["login"])
+    def is_owner(self, rater: str) -> bool:
+        return self._me in self.rater_tray(rater).rights
 
-    def tray(self, inside: str = "") -> Tray:
+    def tray(self, inside: str = "") -> "GirderTray":
         return self._tray("Owner" + f", {inside}" * bool(inside), dict)
 
-    def rater_tray(self, rater: str) -> Tray:
+    def rater_tray(self, rater: str) -> "GirderTray":
         name = f"Sheets of {rater.lower()}"
 
         def rights() -> dict[str, int]:
@@ -73,12 +71,8 @@ class GirderStudy:
         return self._trays[name]
 
     def _user(self, login: str) -> str:
-        try:
-            user = self.connection.get("resource/lookup", "find a rater", path=f"/user/{login}")
-        except InputError as error:
-            raise InputError(
-                f"A rater is a user's login, such as {self.owner!r}. {error}"
-            ) from None
+        find = partial(self.connection.client.get, "resource/lookup", {"path": f"/user/{login}"})
+        user = self.connection.persist(f"find a user with the login {login!r}", find)
         if user.get("login") != login:
             raise InputError(f"No user has the login {login!r}.")
         return str(user["_id"])
@@ -94,7 +88,7 @@ class GirderStudy:
         for record in [self._anchor.record, *self._siblings()]:
             stamp = stamp_in(record.get("meta"), _KEY)
             if stamp and self._anchor.id in (stamp.get("for"), record["_id"]):
-                if record.get("creatorId") != self._me["_id"]:
+                if record.get("creatorId") != self._me:
                     raise InputError(
                         f"{record['name']!r} is another's study. Only they can run it."
                     )
@@ -118,7 +112,7 @@ class GirderStudy:
 
     def restrict(self, folder: Resource, rights: Mapping[str, int], *, deep: bool = False) -> None:
         """Only the owner and these users, and no group."""
-        users = [{"id": u, "level": n} for u, n in {**rights, self._me["_id"]: _OWN}.items()]
+        users = [{"id": u, "level": n} for u, n in {**rights, self._me: _OWN}.items()]
         values = {"access": json.dumps({"users": users, "groups": []}), "public": False}
         send = partial(
             self.connection.client.put, f"folder/{folder.id}/access", values | {"recurse": deep}
@@ -172,9 +166,8 @@ class GirderTray:
     def show(self, case: Case, name: str, numbers: Layer) -> Linker:
         if isinstance(case, GirderCase):
             # The copy is stripped where no rater can see it.
-            private = self._study.tray()
-            assert isinstance(private, GirderTray)
-            if copy := case.blind_copy(name, numbers, private._copies, self._copies):
+            workshop = self._study.tray()._copies
+            if copy := case.blind_copy(name, numbers, workshop, self._copies):
                 return copy.viewer_link
         return lambda bounds: None
 
