@@ -48,7 +48,8 @@ class Section:
         """Around each glomerulus, per µm². Where they crowd, a chance match is likelier."""
         rank = min(3, len(self.centres) - 1)
         spacing = np.abs(self.centres[self.neighbours[:, rank]] - self.centres)
-        return np.maximum(rank / (np.pi * spacing**2 + 1), len(self.centres) / self.tissue.area)
+        overall = len(self.centres) / self.tissue.area
+        return np.asarray(np.maximum(rank / (np.pi * spacing**2 + 1), overall), np.float64)
 
     @cached_property
     def axis(self) -> tuple[complex, complex]:
@@ -196,7 +197,7 @@ def _evidence(
 
 
 def _unit(directions: Places) -> Places:
-    return np.exp(1j * np.angle(directions))
+    return np.asarray(np.exp(1j * np.angle(directions)), np.complex128)
 
 
 def _xy(places: Places) -> NDArray[np.float64]:

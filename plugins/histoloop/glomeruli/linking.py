@@ -95,7 +95,8 @@ def _clusters(level: Level, start: int) -> Iterator[_Cluster]:
     for union in unions:
         outlines = np.flatnonzero(np.isin(home, list(union)))
         tissue = shapely.union_all([level.pieces[piece] for piece in union])
-        yield _Cluster(start + outlines, union, Section(level.centres[outlines] @ [1, 1j], tissue))
+        centres = np.asarray(level.centres[outlines] @ [1, 1j], np.complex128)
+        yield _Cluster(start + outlines, union, Section(centres, tissue))
 
 
 def _are_comparable(ours: _Cluster, theirs: _Cluster) -> bool:

@@ -118,7 +118,7 @@ class _Reading:
         return value
 
     def _row(self, title: str) -> int:
-        if len(found := self.places.get(name_key(title), ())) != 1:
+        if len(found := self.places.get(name_key(title), [])) != 1:
             raise InputError(f"{self.name} needs exactly one row {title!r}.")
         return found[0]
 

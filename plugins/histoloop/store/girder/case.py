@@ -112,7 +112,7 @@ class GirderCase:
         self, name: str, numbers: Layer, workshop: Resource, home: Resource
     ) -> "GirderCase | None":
         copy = blind_copy(self._item, name, numbers, workshop, home)
-        return copy and GirderCase((name,), copy, Neighbours(home))
+        return GirderCase((name,), copy, Neighbours(home)) if copy else None
 
     def finished(self, job: str) -> str | None:
         if self._annotations.has_run_of(job):
