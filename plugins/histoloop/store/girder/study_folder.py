@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from itertools import count
+from pathlib import Path
 
 from histoloop.core.errors import InputError
 from histoloop.core.files import passing_copy
@@ -20,11 +21,11 @@ from histoloop.store.girder.folder import GirderFolder
 from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.transfer import download, upload
 from histoloop.store.provenance import stamp_in
-from histoloop.store.study_folder import Linker, Paper, Tray
+from histoloop.store.study_folder import Linker, Paper
 
 _KEY, _FORMAT = "histoloop_study", 1
 _READ, _WRITE, _OWN = 0, 1, 2
-_LARGEST_BYTES = 64 << 20
+_LIMIT_MIB = 64
 # Hidden, so that no job takes the copies for more slides.
 _COPIES = ".slides"
 
@@ -34,23 +35,35 @@ class GirderStudy:
 
     def __init__(self, anchor: Resource, *, is_chosen: bool) -> None:
         self.connection, self._anchor = anchor.connection, anchor.up_to("item")
-        if not (me := self.connection.get("user/me", "find out who you are")):
-            raise InputError("A study needs an owner. Put an API key in GIRDER_API_KEY.")
+        self.connection.check_may_manage_sharing()
         if is_chosen:
             GirderFolder(anchor)
-        self._me: Record = me
-        self._parent = ("folder", anchor.id) if is_chosen else ("user", me["_id"])
+        self._me = self.connection.user_id
+        self._parent = ("folder", anchor.id) if is_chosen else ("user", self._me)
         self._trays: dict[str, GirderTray] = {}
 
-    @property
-    def owner(self) -> str:
-        return str(self._me["login"])
+    def is_owner(self, rater: str) -> bool:
+        return self._me in self.rater_tray(rater).rights
 
-    def tray(self, inside: str = "") -> Tray:
+    def tray(self, inside: str = "") -> "GirderTray":
         return self._tray("Owner" + f", {inside}" * bool(inside), dict)
 
-    def rater_tray(self, rater: str) -> Tray:
-        return self._tray(f"Sheets of {rater.lower()}", lambda: {self._user(rater.lower()): _WRITE})
+    def rater_tray(self, rater: str) -> "GirderTray":
+        name = f"Sheets of {rater.lower()}"
+
+        def rights() -> dict[str, int]:
+            try:
+                return {self._user(rater.lower()): _WRITE}
+            except InputError:
+                # The scores of someone whose account is gone still count.
+                if self.has_folder(name):
+                    return {}
+                raise
+
+        return self._tray(name, rights)
+
+    def has_folder(self, name: str) -> bool:
+        return bool(self.found and self.found.children("folder", name=name))
 
     def _tray(self, name: str, rights: Callable[[], dict[str, int]]) -> "GirderTray":
         if name not in self._trays:
@@ -58,12 +71,8 @@ class GirderStudy:
         return self._trays[name]
 
     def _user(self, login: str) -> str:
-        try:
-            user = self.connection.get("resource/lookup", "find a rater", path=f"/user/{login}")
-        except InputError as error:
-            raise InputError(
-                f"A rater is a user's login, such as {self.owner!r}. {error}"
-            ) from None
+        find = partial(self.connection.client.get, "resource/lookup", {"path": f"/user/{login}"})
+        user = self.connection.persist(f"find a user with the login {login!r}", find)
         if user.get("login") != login:
             raise InputError(f"No user has the login {login!r}.")
         return str(user["_id"])
@@ -79,7 +88,7 @@ class GirderStudy:
         for record in [self._anchor.record, *self._siblings()]:
             stamp = stamp_in(record.get("meta"), _KEY)
             if stamp and self._anchor.id in (stamp.get("for"), record["_id"]):
-                if record.get("creatorId") != self._me["_id"]:
+                if record.get("creatorId") != self._me:
                     raise InputError(
                         f"{record['name']!r} is another's study. Only they can run it."
                     )
@@ -103,7 +112,7 @@ class GirderStudy:
 
     def restrict(self, folder: Resource, rights: Mapping[str, int], *, deep: bool = False) -> None:
         """Only the owner and these users, and no group."""
-        users = [{"id": u, "level": n} for u, n in {**rights, self._me["_id"]: _OWN}.items()]
+        users = [{"id": u, "level": n} for u, n in {**rights, self._me: _OWN}.items()]
         values = {"access": json.dumps({"users": users, "groups": []}), "public": False}
         send = partial(
             self.connection.client.put, f"folder/{folder.id}/access", values | {"recurse": deep}
@@ -127,17 +136,19 @@ class GirderTray:
 
     def papers(self) -> list[Paper]:
         """A file that is uploaded again becomes a new item, with a number after its name."""
-        study = self._study.found
-        if not self._ready and not (study and study.children("folder", name=self._name)):
+        if not self._ready and not self._study.has_folder(self._name):
             return []
-        files = [file for item in self._folder().children("item") for file in item.children("file")]
-        files = [file for file in files if file.record.get("size", 0) <= _LARGEST_BYTES]
+        files = [
+            (file, f"{self._name}/{item.name}")
+            for item in self._folder().children("item")
+            for file in item.children("file")
+        ]
         return [
-            Paper(file.name, partial(passing_copy, file.name, partial(download, file)))
-            for file in sorted(files, key=lambda file: (file.record["created"], file.id))
+            Paper(file.name, place, partial(passing_copy, place, partial(_fetch, file, place)))
+            for file, place in sorted(files, key=lambda own: (own[0].record["created"], own[0].id))
         ]
 
-    def put(self, name: str, content: bytes, facts: object = None) -> str:
+    def put(self, name: str, content: bytes) -> str:
         folder = self._folder()
         if items := folder.children("item", name=name):
             file = upload(items[0], name, content, beside_others=True)
@@ -146,12 +157,17 @@ class GirderTray:
             return f"{name} ({place if name.endswith('.html') else items[0].address})"
         return GirderFolder(folder).put(name, content)
 
+    def discard(self, name: str) -> None:
+        connection = self._study.connection
+        for item in self._folder().children("item", name=name):
+            remove = partial(connection.client.delete, f"item/{item.id}")
+            connection.persist(f"remove {name!r}", remove)
+
     def show(self, case: Case, name: str, numbers: Layer) -> Linker:
         if isinstance(case, GirderCase):
             # The copy is stripped where no rater can see it.
-            private = self._study.tray()
-            assert isinstance(private, GirderTray)
-            if copy := case.blind_copy(name, numbers, private._copies, self._copies):
+            workshop = self._study.tray()._copies
+            if copy := case.blind_copy(name, numbers, workshop, self._copies):
                 return copy.viewer_link
         return lambda bounds: None
 
@@ -167,3 +183,9 @@ class GirderTray:
                 self._study.admit()
             self._ready = folder
         return self._ready
+
+
+def _fetch(file: Resource, place: str, folder: Path) -> Path:
+    if file.record.get("size", 0) > _LIMIT_MIB << 20:
+        raise InputError(f"{place} is larger than the limit of {_LIMIT_MIB} MiB.")
+    return download(file, folder)
