@@ -103,7 +103,7 @@
     <string-vector>
       <name>tubules</name>
       <label>Layers of tubules</label>
-      <description>By default tubule, and healthy, proximal or distal tubule.</description>
+      <description>By default tubule, healthy, proximal or distal tubule, and collecting duct.</description>
       <longflag>tubules</longflag>
       <default></default>
     </string-vector>
@@ -131,7 +131,7 @@
     <string-vector>
       <name>leukocytes</name>
       <label>Layers of leukocytes</label>
-      <description>By default leukocyte, lymphocyte and inflammatory cell.</description>
+      <description>By default leukocyte, inflammatory cell, and kinds such as lymphocyte.</description>
       <longflag>leukocytes</longflag>
       <default></default>
     </string-vector>
