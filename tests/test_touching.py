@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import histoloop
 from histoloop import Recipe
 from histoloop.analysis.comparison import Overlaps
+from histoloop.core.layers import Shape
 from histoloop.models.card import Head, ModelCard, ModelClass, Training
 from histoloop.models.export import save_network
 from histoloop.models.file import read_model
@@ -19,6 +20,7 @@ from histoloop.models.weights import continued_network
 from histoloop.outlines.depth import CORE, DepthStencil, partition
 from histoloop.outlines.rasterise import Stencil
 from histoloop.slides.pyramid_writer import write_pyramid
+from histoloop.store.evidence import Evidence
 from histoloop.training.planning import plan_model
 from support import IDENTITY, PINK, SHARED, disc, found, needs_shared, write_layers
 from test_planning import example
@@ -106,8 +108,8 @@ def test_each_core_makes_one_object_and_no_two_meet(seed):
     assert count[0] == count[1]
 
 
-def planned(mpp=1.0, parent=None, touching="auto", **outlines):
-    slide = example(mpp=mpp, **outlines)
+def planned(mpp=1.0, parent=None, touching="auto", fixes=(), **outlines):
+    slide = example(mpp=mpp, fixes=fixes, **outlines)
     return plan_model([slide], list(outlines), None, Recipe(touching=touching), parent, RECORD)
 
 
@@ -188,3 +190,40 @@ def test_an_untrained_network_is_not_chequered():
 
     assert logits.std((2, 3)).min() > 0
     assert torch.equal(logits[..., ::2, ::2], logits[..., 1::2, 1::2])
+
+
+@pytest.mark.parametrize("width", [5, 6, 8, 14])
+@pytest.mark.parametrize("angle", [0, 20, 45])
+def test_a_thin_band_has_one_core(width, angle):
+    band = shapely.affinity.rotate(shapely.box(20, 63, 108, 63 + width), angle)
+
+    depth = DepthStencil([band]).draw(IDENTITY, 128)
+
+    cores = cv2.resize(depth, (64, 64), interpolation=cv2.INTER_AREA) > CORE
+    assert cv2.connectedComponents(cores.view(np.uint8))[0] - 1 == 1
+
+
+def test_specks_beside_outlines_decide_nothing():
+    spaced = [disc(x, 1500, 100) for x in range(200, 2800, 400)]
+    specks = [disc(x + 102, 1500, 1) for x in range(200, 1400, 400)]
+
+    assert planned(a=spaced + specks) == planned(a=spaced)
+
+
+def test_two_finds_that_were_cut_in_two_teach_to_keep_objects_apart():
+    spaced = [disc(x, y, 20) for x in range(99, 2900, 99) for y in range(199, 2900, 99)]
+    halves = [shapely.box(x, 0, x + 30, 40) for x in (0, 30, 200, 230)]
+
+    assert not planned(a=spaced + halves).heads[0].touching
+    assert planned(a=spaced + halves, fixes=tuple(halves)).heads[0].touching
+
+
+def test_two_outlines_drawn_over_a_merged_find_replace_it():
+    merged, beside = shapely.box(0, 0, 62, 40), shapely.box(62, 0, 99, 40)
+    halves = [shapely.box(0, 0, 30, 40), shapely.box(32, 0, 65, 40)]
+    evidence = Evidence()
+
+    evidence.add_drawn(list(map(Shape, halves)), are_edits=True)
+    evidence.add_found([merged, beside], shapely.box(0, 0, 99, 99), [])
+
+    assert evidence.outlines == [*halves, beside]

@@ -20,6 +20,7 @@ _HUB_FILE = "model.safetensors"
 
 # timm warns of the classifier's weights, which no encoder uses. We check the others ourselves.
 logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
+log = logging.getLogger(__name__)
 
 
 def imagenet_file(network: NetworkName, folder: Path | None = None) -> Path:
@@ -94,6 +95,11 @@ def continued_network(card: ModelCard, parent: Model, *, reset_last_layer: bool)
     )
     network.encoder, network.decoder = earlier.encoder, earlier.decoder
     if card.stride != parent.card.stride:
+        log.warning(
+            "Only one of this model and %s keeps touching objects apart, so the last layer starts "
+            "afresh. Train for the full time.",
+            parent.name,
+        )
         return network
     network.sharpen = earlier.sharpen
     known = {} if reset_last_layer else _class_channels(parent.card)

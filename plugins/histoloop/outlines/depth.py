@@ -1,7 +1,7 @@
 """Keeping touching objects apart, by how deep each sample lies in its own object.
 
-Depth is 0 at an object's edge and 1 from its middle or `FULL_DEPTH_PX` inwards, so an object of any
-size or shape has one deep core, and the cores of two objects never touch.
+Depth is 0 at an object's edge and 1 from its middle or `FULL_DEPTH_PX` inwards, so a large or a
+bent object has one deep core too, and the cores of two objects never touch.
 """
 
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ FULL_DEPTH_PX = 12
 CORE = 0.46
 # A core grows by one sample for each of these, into what is at least that deep.
 _LEVELS = (0.37, 0.28, 0.19, 0.1, 0.05, 0, 0, 0)
+_NEARLY = 1.1
 _AROUND = np.ones((3, 3), np.uint8)
 _NO_LABEL = np.iinfo(np.int32).max
 
@@ -51,8 +52,11 @@ class DepthStencil:
         labels[row[run], column] = owner[run] + 1
         is_inner = cv2.dilate(labels, _AROUND) == cv2.erode(labels, _AROUND)
         distance = cv2.distanceTransform(is_inner.view(np.uint8), cv2.DIST_L2, 5) + 0.5
-        full = np.append(np.inf, _half_widths(objects).clip(2, FULL_DEPTH_PX))
-        depth = (distance / full[labels.astype(np.intp)]).clip(max=1)
+        owners, deepest = labels.astype(np.intp), np.full(len(objects) + 1, 0.5, np.float32)
+        np.maximum.at(deepest, owners.ravel(), distance.ravel())
+        # A thin band is no ellipse, and would never get deep enough to have a core.
+        full = np.minimum(_half_widths(objects).clip(2, FULL_DEPTH_PX), _NEARLY * deepest[1:])
+        depth = (distance / np.append(np.inf, full)[owners]).clip(max=1)
         inner = slice(FULL_DEPTH_PX, -FULL_DEPTH_PX)
         return np.asarray(depth[inner, inner], np.float32)
 

@@ -25,7 +25,7 @@ from histoloop.store.drawing import (
     take_reviews,
     with_labels_as_groups,
 )
-from histoloop.store.evidence import lie_in, matches, repeats
+from histoloop.store.evidence import lie_in, matches, replaced
 from histoloop.store.provenance import (
     STAMP,
     are_untouched,
@@ -134,7 +134,7 @@ def take_census(
         # Whatever class another run or a person gave it, it is one object.
         others = [area for place, own in taken.items() if place != source.place for area in own]
         areas = _geometries(finds)
-        again = matches(areas, others) | repeats(areas, people[key])
+        again = matches(areas, others) | replaced(areas, people[key])
         fresh = _without(finds, again | matches(areas, removed.get(key, ())))
         by_key[key].found += fresh
         by_key[key].models.add(source.model)

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from shapely import Geometry
 
-from histoloop.core.geometry import as_area, merged, overlaps
+from histoloop.core.geometry import as_area, merged, overlaps, shared_areas
 from histoloop.core.layers import Shape
 from histoloop.core.truth import Fate, Lesson
 from histoloop.store.provenance import STAMP
@@ -52,7 +52,7 @@ class Evidence:
         """Accept the finds in a run's reviewed area, unless a person drew or deleted the same."""
         fresh = shapely.difference(reviewed, self.reviewed)
         shapely.prepare(fresh)
-        again = repeats(finds, self.outlines) | matches(finds, [*drawn_otherwise, *self.removed])
+        again = replaced(finds, self.outlines) | matches(finds, [*drawn_otherwise, *self.removed])
         for index, find in enumerate(finds):
             if index not in again:
                 (self.accepted if overlaps(fresh, find) else self.unreviewed).append(find)
@@ -123,6 +123,17 @@ def repeats(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
         return set()
     middles = shapely.STRtree(shapely.point_on_surface(areas))
     return set(middles.query(others, "contains")[1].tolist())
+
+
+def replaced(finds: Sequence[Geometry], outlines: Sequence[Geometry]) -> set[int]:
+    """The indices of the finds that repeat an outline, or that several mostly cover."""
+    again = repeats(finds, outlines)
+    rest = np.array([index for index in range(len(finds)) if index not in again], np.intp)
+    if not outlines or not len(rest):
+        return again
+    areas = np.array(finds, dtype=object)[rest]
+    own, _, shared = shared_areas(areas, np.array(outlines, dtype=object))
+    return again | set(rest[np.bincount(own, shared, len(rest)) > shapely.area(areas) / 2].tolist())
 
 
 def matches(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:

@@ -15,7 +15,7 @@ from histoloop.core.layers import name_key
 from histoloop.models.card import MAX_CLASSES, Head, ModelCard, ModelClass, NetworkName, Training
 from histoloop.models.designs import DESIGNS
 from histoloop.training.example import Example
-from histoloop.training.kinds import is_thing, outlines_touch, widths_um
+from histoloop.training.kinds import is_thing, outlines_touch, proper_objects, widths_um
 from histoloop.training.recipe import Recipe
 
 _OBJECT_PX = 96
@@ -154,7 +154,7 @@ def arrange_heads(
 
 
 def _areas_um2(examples: Sequence[Example], name: str) -> list[float]:
-    return [area.area * e.pixel_size.area for e in examples for area in e.objects.get(name, ())]
+    return [a.area * e.pixel_size.area for e, own in proper_objects(examples, name) for a in own]
 
 
 def _array(polygons: Iterable[Geometry]) -> Geometries:
