@@ -83,11 +83,11 @@ def levels(folder, count, given):
 
 
 JOBS = {
-    "banff": ("banff", "ScoreBanff", biopsy, (12, 167), "plots of 90 µm"),
-    "calibrate": ("calibrate", "CalibrateGrades", cohort, (40, 4_000), "slides"),
-    "raters": ("raters", "CompareRaters", marks, (500, 50_000), "outlines"),
-    "agreement": ("agreement", "RaterAgreement", ratings, (500, 50_000), "ratings"),
-    "glomeruli": ("score_glomeruli", "ScoreGlomeruli", levels, (3, 30), "slides"),
+    "banff": ("ScoreBanff", biopsy, (12, 167), "plots of 90 µm"),
+    "calibrate": ("CalibrateGrades", cohort, (40, 4_000), "slides"),
+    "raters": ("CompareRaters", marks, (500, 50_000), "outlines"),
+    "agreement": ("RaterAgreement", ratings, (500, 50_000), "ratings"),
+    "glomeruli": ("ScoreGlomeruli", levels, (3, 30), "slides"),
 }
 
 
@@ -112,7 +112,7 @@ def uploaded(person, source, options):
 
 def times(person, name, work, source, options):
     """Each way gets a copy, since a job would find its own earlier results."""
-    function, plugin = getattr(histoloop, JOBS[name][0]), JOBS[name][1]
+    function, plugin = getattr(histoloop, name), JOBS[name][0]
     settings = uploaded(person, source, options)
     copy = shutil.copytree(work / "input", work / "copy") / source.relative_to(work / "input")
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
@@ -138,7 +138,7 @@ def main() -> None:
         person = Person(archive)
         os.environ["GIRDER_API_KEY"], given.login = person.key, person.login
         for name in given.jobs:
-            _, _, make, sizes, unit = JOBS[name]
+            _, make, sizes, unit = JOBS[name]
             for size in sizes:
                 ((work := Path(home) / f"{name}-{size}") / "input").mkdir(parents=True)
                 took = times(person, name, work, *make(work / "input", size, given))

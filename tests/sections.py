@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import shapely
 
-from histoloop.glomeruli.linking import Level, chains, homes, pieces_of, propose_links
+from histoloop.glomerular.linking import Level, chains, homes, pieces_of, propose_links
 
 
 @dataclass

@@ -1,3 +1,4 @@
+import dataclasses
 import inspect
 import json
 import threading
@@ -20,8 +21,11 @@ def test_every_argument_of_a_job_is_a_documented_option(name, capsys, monkeypatc
     main([name, "--help"])
 
     text = capsys.readouterr().out
-    for argument in set(inspect.signature(job).parameters) - {"recipe"}:
-        assert f"--{argument.replace('_', '-')}" in text and f"{argument}: " in job.__doc__
+    for argument, parameter in inspect.signature(job).parameters.items():
+        is_group = dataclasses.is_dataclass(parameter.annotation)
+        options = [own.name for own in dataclasses.fields(parameter.annotation)] if is_group else []
+        assert all(f"--{own.replace('_', '-')}" in text for own in options or [argument])
+        assert is_group or f"{argument}: " in job.__doc__
 
 
 def test_options_reach_the_jobs(tmp_path):

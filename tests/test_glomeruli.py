@@ -14,7 +14,7 @@ import shapely
 from girder_client import HttpError
 
 from archive import SUCCESS, Person
-from histoloop import InputError, features, score_glomeruli
+from histoloop import InputError, features, glomeruli
 from support import GLASS, PINK, RED, add_layers, disc, run, write_layers, write_slide
 
 MPP, SIZE = 8.0, (640, 480)
@@ -62,7 +62,7 @@ class Study:
 
     def run(self, **options):
         options = {"biopsy_is": "folder", "descriptors": self.few, **options}
-        return score_glomeruli(self.slides, output=self.home, **options)
+        return glomeruli(self.slides, output=self.home, **options)
 
     def sheets(self, rater):
         return sorted((self.home / "sheets" / rater).glob("*.xlsx"), key=lambda p: len(p.name))
@@ -361,7 +361,7 @@ def test_on_a_server_no_rater_sees_a_diagnosis_or_another_score(archive, person,
         person.client.addMetadataToItem(items[-1], {"biopsy": "K1", "diagnosis": "FSGS"})
 
     def score(**options):
-        return score_glomeruli(person.address(), descriptors=study.few, **options)
+        return glomeruli(person.address(), descriptors=study.few, **options)
 
     def summary():
         return person.client.getItem(items[0])["meta"].get("glomerular_descriptors", {})

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import sections
 from histoloop import InputError
-from histoloop.glomeruli.descriptors import NDPSS, questions, read_descriptors
-from histoloop.glomeruli.numbering import follow_outlines, profiles_of
-from histoloop.glomeruli.records import Biopsy, Study
-from histoloop.glomeruli.rollup import Rules
+from histoloop.glomerular.descriptors import NDPSS, questions, read_descriptors
+from histoloop.glomerular.numbering import follow_outlines, profiles_of
+from histoloop.glomerular.records import Biopsy, Study
+from histoloop.glomerular.rollup import Rules
 from support import SHARED, disc, needs_shared
 
 MODES = ("original", "ndpss1", "ndpss2")

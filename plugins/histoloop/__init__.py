@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from histoloop.jobs.export_annotations import export_annotations as export_annotations
     from histoloop.jobs.features import features as features
     from histoloop.jobs.fetch_features import fetch_features as fetch_features
+    from histoloop.jobs.glomeruli import glomeruli as glomeruli
     from histoloop.jobs.import_annotations import import_annotations as import_annotations
     from histoloop.jobs.rank import rank as rank
     from histoloop.jobs.raters import raters as raters
-    from histoloop.jobs.score_glomeruli import score_glomeruli as score_glomeruli
     from histoloop.jobs.segment import SlidesFailed as SlidesFailed
     from histoloop.jobs.segment import segment as segment
     from histoloop.jobs.train import train as train
@@ -38,8 +38,8 @@ _HOMES = {
     "KidneyLayers": "jobs.banff_layers",
     "Recipe": "training.recipe",
     "SlidesFailed": "jobs.segment",
-    "banff": "jobs.banff",
     "agreement": "jobs.agreement",
+    "banff": "jobs.banff",
     "calibrate": "jobs.calibrate",
     "convert": "jobs.convert",
     "demo": "jobs.demo",
@@ -47,13 +47,13 @@ _HOMES = {
     "export_annotations": "jobs.export_annotations",
     "features": "jobs.features",
     "fetch_features": "jobs.fetch_features",
+    "glomeruli": "jobs.glomeruli",
     "import_annotations": "jobs.import_annotations",
     "rank": "jobs.rank",
     "raters": "jobs.raters",
     "read_model": "models.file",
     "register": "server.register",
     "reporting_to": "core.progress",
-    "score_glomeruli": "jobs.score_glomeruli",
     "segment": "jobs.segment",
     "serve": "server.serve",
     "train": "jobs.train",

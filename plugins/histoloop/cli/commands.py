@@ -23,8 +23,6 @@ JOBS = (
     *("demo", "serve", "register"),
 )
 
-# `histoloop.glomeruli` is a package.
-_FUNCTIONS = {"glomeruli": "score_glomeruli"}
 _ADVANCED = Group("Advanced", sort_key=1)
 
 
@@ -38,8 +36,7 @@ def run_command(arguments: Sequence[str]) -> None:
     )
     # Load only the job that was asked for.
     for name in [name for name in JOBS if name in arguments[:1]] or JOBS:
-        function = _FUNCTIONS.get(name, name.replace("-", "_"))
-        app.command(_as_command(getattr(histoloop, function)), name=name)
+        app.command(_as_command(getattr(histoloop, name.replace("-", "_"))), name=name)
     try:
         with showing_progress():
             app(arguments)

@@ -14,9 +14,9 @@ from histoloop.core.geometry import polygons_of
 from histoloop.core.layers import name_key
 from histoloop.core.progress import report
 from histoloop.formats.tables.labels import column_key, read_labels
-from histoloop.glomeruli.linking import Level, pieces_of
-from histoloop.glomeruli.numbering import follow_outlines, profiles_of
-from histoloop.glomeruli.records import Biopsy, Profile, SlideRecord, Study
+from histoloop.glomerular.linking import Level, pieces_of
+from histoloop.glomerular.numbering import follow_outlines, profiles_of
+from histoloop.glomerular.records import Biopsy, Profile, SlideRecord, Study
 from histoloop.jobs.options import Location
 from histoloop.measuring.summary import names_glomeruli
 from histoloop.slides.slide import Slide

@@ -12,10 +12,10 @@ from histoloop.core.columns import CHARACTERISTIC, CLUSTER, ITEM
 from histoloop.core.errors import quoted
 from histoloop.formats.tables.frames import records
 from histoloop.formats.tables.writing import write_sheets, write_table
-from histoloop.glomeruli import results
-from histoloop.glomeruli.descriptors import DAMAGE, DAMAGE_STEPS, STEPS, questions
-from histoloop.glomeruli.records import Study
-from histoloop.glomeruli.sheet_writing import CAVEAT
+from histoloop.glomerular import results
+from histoloop.glomerular.descriptors import DAMAGE, DAMAGE_STEPS, STEPS, questions
+from histoloop.glomerular.records import Study
+from histoloop.glomerular.sheet_writing import CAVEAT
 from histoloop.jobs.agreement_output import FILES, PAGE_FILE, RESULT_FILE, agreement_report
 from histoloop.jobs.glomerulus_study import SUMMARY_KEY, OpenStudy
 from histoloop.store.study_folder import Tray

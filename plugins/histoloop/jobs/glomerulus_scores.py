@@ -7,10 +7,10 @@ from pathlib import Path
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.progress import report
-from histoloop.glomeruli.descriptors import questions
-from histoloop.glomeruli.readings import Reading
-from histoloop.glomeruli.records import Biopsy, Study
-from histoloop.glomeruli.sheet_reading import read_filled
+from histoloop.glomerular.descriptors import questions
+from histoloop.glomerular.readings import Reading
+from histoloop.glomerular.records import Biopsy, Study
+from histoloop.glomerular.sheet_reading import read_filled
 from histoloop.store.study_folder import Paper, Tray
 
 TABLES = (".xlsx", ".xlsm", ".csv")

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from histoloop.core.geometry import ellipse
 from histoloop.core.layers import NUMBERS, Figure, Layer, Shape
-from histoloop.glomeruli.numbering import NONE, doubled, mark_of, outlined_on
-from histoloop.glomeruli.readings import Reading
-from histoloop.glomeruli.records import Biopsy, Profile, SheetRecord, Study
-from histoloop.glomeruli.sheet_reading import sheet_title
-from histoloop.glomeruli.sheet_writing import View, scoring_sheet
+from histoloop.glomerular.numbering import NONE, doubled, mark_of, outlined_on
+from histoloop.glomerular.readings import Reading
+from histoloop.glomerular.records import Biopsy, Profile, SheetRecord, Study
+from histoloop.glomerular.sheet_reading import sheet_title
+from histoloop.glomerular.sheet_writing import View, scoring_sheet
 from histoloop.jobs.options import Scale
 from histoloop.reports.glomeruli import RING, Shown, frame, glomeruli_page, portrait, slide_map
 from histoloop.reports.pictures import DRAWN

@@ -15,10 +15,10 @@ from histoloop.core.errors import InputError, quoted
 from histoloop.core.files import read_bytes
 from histoloop.core.progress import report
 from histoloop.formats.tables.writing import write_sheets
-from histoloop.glomeruli.link_table import link_table, read_labels
-from histoloop.glomeruli.numbering import Label, correct, label_of, number_new, outlined_on
-from histoloop.glomeruli.readings import Reading
-from histoloop.glomeruli.records import Biopsy, Study, parsed
+from histoloop.glomerular.link_table import link_table, read_labels
+from histoloop.glomerular.numbering import Label, correct, label_of, number_new, outlined_on
+from histoloop.glomerular.readings import Reading
+from histoloop.glomerular.records import Biopsy, Study, parsed
 from histoloop.jobs import glomerulus_biopsies as sorting
 from histoloop.jobs.glomerulus_scores import TABLES, Returns
 from histoloop.jobs.glomerulus_sheets import MARK, Studio, number_layer

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import shapely
 
-from histoloop.glomeruli.numbering import label_of
-from histoloop.glomeruli.records import Profile
+from histoloop.glomerular.numbering import label_of
+from histoloop.glomerular.records import Profile
 from histoloop.reports.pages import render
 from histoloop.reports.pictures import picture
 from histoloop.slides.slide import Slide

@@ -12,7 +12,7 @@ PLUGINS = {
     "CompareRaters": ("raters.raters", "Compare raters"),
     "RaterAgreement": ("agreement.agreement", "Measure agreement of ratings"),
     "CalibrateGrades": ("calibrate.calibrate", "Fit cut-offs to pathologists' grades"),
-    "ScoreGlomeruli": ("score_glomeruli.score_glomeruli", "Score glomeruli"),
+    "ScoreGlomeruli": ("glomeruli.glomeruli", "Score glomeruli"),
     "ImportAnnotations": ("import_annotations.import_annotations", "Import annotations"),
     "ExportAnnotations": ("export_annotations.export_annotations", "Export annotations"),
     "IngestAperioXML": ("presets.ingest_aperio_xml", "Import ImageScope XML"),

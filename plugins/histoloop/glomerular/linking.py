@@ -15,7 +15,7 @@ from shapely import Geometry
 
 from histoloop.core.arrays import Coordinates
 from histoloop.core.geometry import Groups, merged, polygons_of
-from histoloop.glomeruli.alignment import Picks, Section, align
+from histoloop.glomerular.alignment import Picks, Section, align
 
 # Tissue is one piece across a tear of twice this width, in µm.
 _TEAR_UM = 50

@@ -5,7 +5,7 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from histoloop.core.errors import InputError
-from histoloop.glomeruli.descriptors import Descriptor, Mode
+from histoloop.glomerular.descriptors import Descriptor, Mode
 
 LEFT_OUT = 0
 """The number of an outline that a person took out of the study."""

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from histoloop.glomeruli.records import Biopsy, Entry, Profile, Study
-from histoloop.glomeruli.sheet_reading import Filled
+from histoloop.glomerular.records import Biopsy, Entry, Profile, Study
+from histoloop.glomerular.sheet_reading import Filled
 
 
 @dataclass

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from histoloop.glomeruli.descriptors import DAMAGE, questions
-from histoloop.glomeruli.readings import Reading
-from histoloop.glomeruli.records import Biopsy, Study
-from histoloop.glomeruli.rollup import Rules
+from histoloop.glomerular.descriptors import DAMAGE, questions
+from histoloop.glomerular.readings import Reading
+from histoloop.glomerular.records import Biopsy, Study
+from histoloop.glomerular.rollup import Rules
 
 RATING_COLUMNS = ["item", "rater", "round", "characteristic", "value", "cluster"]
 STRATA = ["stain", "image quality"]

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from histoloop.core.errors import InputError, failures
 from histoloop.core.layers import spellings
-from histoloop.glomeruli.descriptors import NDPSS, Mode, read_descriptors
-from histoloop.glomeruli.records import Study
+from histoloop.glomerular.descriptors import NDPSS, Mode, read_descriptors
+from histoloop.glomerular.records import Study
 from histoloop.jobs.arguments import Names, job, name_list
 from histoloop.jobs.asks import Ask
 from histoloop.jobs.options import (
@@ -42,7 +42,7 @@ class GlomerulusScores:
 
 
 @job
-def score_glomeruli(
+def glomeruli(
     source: Slides,
     *,
     output: Annotated[
@@ -97,8 +97,8 @@ def score_glomeruli(
         InputError: After the other sheets are read, if any cannot be.
     """
     # scipy, pandas and openpyxl take longer to load than the help should.
-    from histoloop.glomeruli.link_table import link_table
-    from histoloop.glomeruli.results import progress_table
+    from histoloop.glomerular.link_table import link_table
+    from histoloop.glomerular.results import progress_table
     from histoloop.jobs.glomerulus_results import deliver
     from histoloop.jobs.glomerulus_study import OpenStudy
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from histoloop.formats.tables.keyed import read_keyed
-from histoloop.glomeruli.numbering import Label, label_of, mark_of
-from histoloop.glomeruli.records import Biopsy
+from histoloop.glomerular.numbering import Label, label_of, mark_of
+from histoloop.glomerular.records import Biopsy
 
 _HEADINGS = ("biopsy", "glomerulus", "slide", "piece", "x", "y", "set by", "code", "mark")
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
-from histoloop.glomeruli.descriptors import Descriptor, Question, questions
-from histoloop.glomeruli.records import Study
+from histoloop.glomerular.descriptors import Descriptor, Question, questions
+from histoloop.glomerular.records import Study
 
 
 class Rules:

@@ -12,10 +12,10 @@ from histoloop.core.errors import InputError, quoted
 from histoloop.core.layers import name_key
 from histoloop.formats.tables.numbers import read_numbers
 from histoloop.formats.tables.sheets import Sheet, read_sheets
-from histoloop.glomeruli import descriptors as rows
-from histoloop.glomeruli.descriptors import DAMAGE_STEPS, STEPS, Question
-from histoloop.glomeruli.records import Entry, SheetRecord
-from histoloop.glomeruli.sheet_writing import CANNOT
+from histoloop.glomerular import descriptors as rows
+from histoloop.glomerular.descriptors import DAMAGE_STEPS, STEPS, Question
+from histoloop.glomerular.records import Entry, SheetRecord
+from histoloop.glomerular.sheet_writing import CANNOT
 
 _SHEET_ID = re.compile(r"\bsheet ([0-9a-f]{12})\b")
 _TITLE_ROWS = 10

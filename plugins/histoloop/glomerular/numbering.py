@@ -13,8 +13,8 @@ from shapely import Geometry
 from histoloop.core.errors import InputError
 from histoloop.core.geometry import objects_of
 from histoloop.core.layers import name_key
-from histoloop.glomeruli.linking import Level, chains, homes, propose_links
-from histoloop.glomeruli.records import LEFT_OUT, Biopsy, Profile
+from histoloop.glomerular.linking import Level, chains, homes, propose_links
+from histoloop.glomerular.records import LEFT_OUT, Biopsy, Profile
 
 NEW, NONE = "new", "none"
 _NUMBER = re.compile(r"0*([1-9]\d{0,5})(?:[.,]0+)?")

@@ -12,9 +12,9 @@ from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.worksheet.datavalidation import DataValidation
 
-from histoloop.glomeruli import descriptors as rows
-from histoloop.glomeruli.descriptors import DAMAGE_STEPS, STEPS, Descriptor, printable, questions
-from histoloop.glomeruli.records import Study
+from histoloop.glomerular import descriptors as rows
+from histoloop.glomerular.descriptors import DAMAGE_STEPS, STEPS, Descriptor, printable, questions
+from histoloop.glomerular.records import Study
 
 YES, NO, CANNOT = "yes", "no", "cannot score"
 CAVEAT = (
