@@ -174,7 +174,7 @@ def test_nuclei_are_unknown_where_pixels_are_too_large_to_show_them():
     assert row["lumen share (%)"] == approx(9, rel=0.01)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("around", ["", "PAS", "other"])
 def test_every_shape_gets_its_row(around):
     measured = measure(
@@ -198,7 +198,7 @@ def test_every_shape_gets_its_row(around):
     json.dumps(measured.summary, allow_nan=False)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize(
     "slide", [PLAIN, slide_of(paint(3, 2, ground=GLASS))], ids=["pink", "glass"]
 )

@@ -30,13 +30,6 @@
       <longflag>classes</longflag>
       <default></default>
     </string-vector>
-    <file reference="_girder_id_">
-      <name>model</name>
-      <label>Model as one more rater</label>
-      <description>A model to take part as one more rater. It has no vote in the consensus.</description>
-      <longflag>model</longflag>
-      <channel>input</channel>
-    </file>
     <boolean>
       <name>share</name>
       <label>Raters may see each other's marks</label>
@@ -55,6 +48,13 @@
       <longflag>output</longflag>
       <channel>input</channel>
     </directory>
+    <file reference="_girder_id_">
+      <name>model</name>
+      <label>Model as one more rater</label>
+      <description>A model to take part as one more rater. It has no vote in the consensus.</description>
+      <longflag>model</longflag>
+      <channel>input</channel>
+    </file>
     <string>
       <name>min_votes</name>
       <label>Votes needed</label>

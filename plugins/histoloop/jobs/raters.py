@@ -51,7 +51,7 @@ def raters(
             alias="classes",
         ),
     ] = "",
-    model: Annotated[Location | None, Ask("Model as one more rater", kind="file")] = None,
+    model: Annotated[Location | None, Ask("Model as one more rater", None, False, "file")] = None,
     share: Annotated[bool, Ask("Raters may see each other's marks")] = False,
     min_votes: Annotated[
         Annotated[int, Field(ge=1, le=64)] | None, Ask("Votes needed", everyday=False)
