@@ -1,6 +1,6 @@
 """Train ScoreBanff's three models on drawn biopsies, and grade others whose grades are known.
 
-Then time the chain on a slide of a biopsy's size, and the scoring of very many leukocytes.
+Then time the scoring of very many drawn leukocytes.
 """
 
 import argparse
@@ -75,19 +75,15 @@ def main():
     parser.add_argument("--prepare", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
     models = [given.folder / f"{option.split('_')[0]}.model" for option in OPTIONS]
-    core, crowded = given.folder / "core", given.folder / "crowded"
+    crowded = given.folder / "crowded"
     if given.prepare:
         train_all(given.folder / "train", models, given.steps, given.threads)
         recover(given.folder / "test", models, given.threads)
-        draw(core, [(2, 2, 1, 1)], columns=167, rows=11)
         draw(crowded, [(3, 3, 2, 2)], columns=140, rows=110, outlined=True, mpp=2)
         return
     # In a process of its own, so that its memory is not counted below.
     subprocess.run([sys.executable, *sys.argv, "--prepare"], check=True)
     banff = sys.executable, "-m", "histoloop", "banff", "--threads", given.threads, "--output"
-    flags = [f"--{o.replace('_', '-')}={m}" for o, m in zip(OPTIONS, models, strict=True)]
-    print("The chain on a core of 15 by 1 mm:", timed(*banff, core / "scores", core, *flags))
-    print("Scoring its layers again:", timed(*banff, core / "scores", core))
     print("Scoring a wedge's drawn layers:", timed(*banff, crowded / "scores", crowded))
 
 

@@ -83,7 +83,7 @@ def levels(folder, count, given):
 
 
 JOBS = {
-    "banff": ("ScoreBanff", biopsy, (12, 167), "plots of 90 µm"),
+    "banff": ("ScoreBanff", biopsy, (12, 167), "columns of 0.09 mm²"),
     "calibrate": ("CalibrateGrades", cohort, (40, 4_000), "slides"),
     "raters": ("CompareRaters", marks, (500, 50_000), "outlines"),
     "agreement": ("RaterAgreement", ratings, (500, 50_000), "ratings"),
