@@ -135,7 +135,6 @@ def million(data: Path, work: Path) -> None:
     """As a job on a server, and then in the viewer."""
     sys.path.insert(0, str(HERE.parent / "tests"))
     from archive import Person, eventually, serving
-    from viewer import browsing
 
     slide = crowded_slide(data, work, MILLION_BLOCKS)
     with tempfile.TemporaryDirectory() as home, serving(Path(home) / "home") as archive:
@@ -150,13 +149,22 @@ def million(data: Path, work: Path) -> None:
         print(
             f"{outcome} in {len(layers)} layers: {time.perf_counter() - started:.0f} s", flush=True
         )
-        with browsing(person) as viewer:
-            started = time.perf_counter()
-            viewer.open(file["itemId"])
-            viewer.layer("nucleus", layers[0]["_id"]).locator(".h-toggle-annotation").click()
-            shown = eventually(viewer.shown_polygons)
-            print(f"A layer of {shown:,} is on screen after {time.perf_counter() - started:.0f} s")
-            viewer.page.screenshot(path=work / "million.png")
+        look_at(person, file["itemId"], layers[:3], work / "million.png")
+
+
+def look_at(person, item: str, layers: list[dict], picture: Path) -> None:
+    from archive import eventually
+    from viewer import browsing
+
+    with browsing(person) as viewer:
+        started, shown = time.perf_counter(), 0
+        viewer.open(item)
+        for layer in layers:
+            viewer.layer("nucleus", layer["_id"]).locator(".h-toggle-annotation").click()
+            shown += layer["_elementCount"]
+            eventually(lambda least=shown: viewer.shown_polygons() >= least)
+            print(f"{shown:,} are on screen after {time.perf_counter() - started:.0f} s")
+        viewer.page.screenshot(path=picture)
 
 
 def main() -> None:

@@ -333,9 +333,15 @@ def test_classes_are_found_as_layers_or_groups_in_any_case(person, item):
     assert {name: len(areas) for name, areas in truth.outlines.items()} == {"Red": 2, "blue": 1}
 
 
-def test_a_large_layer_goes_in_parts_and_comes_back_whole(person, item, rerun, monkeypatch):
+@pytest.mark.parametrize("most_shown", [1, 2])
+def test_a_large_layer_goes_in_parts_and_comes_back_whole(
+    person, item, rerun, monkeypatch, most_shown
+):
     monkeypatch.setattr(annotations, "_POINTS_PER_LAYER", 50)
+    monkeypatch.setattr(annotations, "_MOST_PARTS_SHOWN", most_shown)
     rerun()
+    shown = [layer["display"]["visible"] for layer in person.layers(item)[:3]]
+    assert shown == [most_shown == 2, most_shown == 2, True]
     person.edit(person.layers(item)[1], lambda document: document["elements"].pop())
     person.draw(item, "slide reviewed")
 

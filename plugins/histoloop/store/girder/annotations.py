@@ -1,7 +1,9 @@
 """Reading an item's layers, and storing a run so that nothing is lost, doubled or half there."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
 from typing import Any
@@ -22,6 +24,10 @@ from histoloop.store.provenance import STAMP, digest, stamp_in, with_shapes, wit
 # Girder 3 refuses a request over 100 MB, and the viewer stops editing a layer well before that.
 _POINTS_PER_LAYER = 400_000
 _POINTS_PER_SHAPE = 15
+# The viewer loads every visible layer as it opens the slide, and a million outlines freeze it.
+_MOST_PARTS_SHOWN = 3
+
+log = logging.getLogger(__name__)
 
 
 class ItemAnnotations:
@@ -192,8 +198,19 @@ def in_portions(shapes: tuple[Shape, ...]) -> list[tuple[Shape, ...]]:
 
 
 def _parts(layer: Layer) -> list[Layer]:
-    portions = in_portions(layer.shapes)
-    return [with_shapes(layer, own) for own in portions] if len(portions) > 1 else [layer]
+    if (count := len(portions := in_portions(layer.shapes))) == 1:
+        return [layer]
+    if count > _MOST_PARTS_SHOWN:
+        layer = replace(layer, is_visible=False)
+        log.info(
+            "%r is too much for the viewer at once, so its %d layers start hidden. Each is a band "
+            "across the slide; show a few at a time.",
+            *(layer.name, count),
+        )
+    return [
+        with_shapes(replace(layer, description=f"{layer.description} Band {n} of {count}."), own)
+        for n, own in enumerate(portions, 1)
+    ]
 
 
 def _superseded(sorted_layers: SortedLayers, layers: Sequence[Layer]) -> Iterator[Stored]:
