@@ -9,13 +9,13 @@ from typing import Annotated
 import pandas as pd
 
 from histoloop.analysis.agreement.results import Agreement
-from histoloop.analysis.agreement.study import MOST_STRATA
+from histoloop.analysis.agreement.study import MOST_STRATA, study_agreement
 from histoloop.core.columns import CHARACTERISTIC, CLUSTER, ITEM, RATER, ROUND, UNNAMED, VALUE
 from histoloop.core.errors import InputError, quoted
 from histoloop.formats.tables.headings import is_model_name, plain
 from histoloop.formats.tables.rating_columns import Hints
 from histoloop.formats.tables.ratings import PLACE, ROW, Ratings, read_ratings
-from histoloop.jobs.agreement_output import FILES, agreement_report
+from histoloop.jobs.agreement_output import FILES, AgreementReport
 from histoloop.jobs.arguments import Names, job, name_list
 from histoloop.jobs.asks import Ask
 from histoloop.jobs.options import Location, ReportFolder, Source
@@ -104,7 +104,7 @@ def agreement(
         _join_model(found, model_values or source, model_column)
     rows, scales = on_scales(found, declared)
     _check_comparable(rows)
-    made = agreement_report(
+    result = study_agreement(
         rows,
         scales,
         strata=found.strata,
@@ -112,14 +112,14 @@ def agreement(
         merges=declared_merges(merge, scales),
         anonymous=found.anonymous,
         notes=found.notes,
-        links=read.links,
     )
+    made = AgreementReport(result, read.links)
     if read.is_blinded:
         # Colleagues cannot see a private folder, and so would choose its number again.
         folder = report_folder(output, source, f"agreement-private-{uuid.uuid4().hex[:4]}", *FILES)
         folder.keep_private()
-    _log(made.result, made.save(folder))
-    return made.result
+    _log(result, made.save(folder.put))
+    return result
 
 
 def _read(source: Source, hints: Hints, *, counts: bool) -> SlideRatings:

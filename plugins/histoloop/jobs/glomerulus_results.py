@@ -5,9 +5,8 @@ import logging
 
 import pandas as pd
 
-from histoloop.analysis.agreement.results import dump_result
 from histoloop.analysis.agreement.scales import BINARY, Scale
-from histoloop.analysis.agreement.study import MOST_STRATA
+from histoloop.analysis.agreement.study import MOST_STRATA, study_agreement
 from histoloop.core.columns import CHARACTERISTIC, CLUSTER, ITEM
 from histoloop.core.errors import quoted
 from histoloop.formats.tables.frames import records
@@ -16,7 +15,7 @@ from histoloop.glomerular import results
 from histoloop.glomerular.descriptors import DAMAGE, DAMAGE_STEPS, STEPS, questions
 from histoloop.glomerular.records import Study
 from histoloop.glomerular.sheet_writing import CAVEAT
-from histoloop.jobs.agreement_output import FILES, PAGE_FILE, RESULT_FILE, agreement_report
+from histoloop.jobs.agreement_output import FILES, AgreementReport
 from histoloop.jobs.glomerulus_study import SUMMARY_KEY, OpenStudy
 from histoloop.store.study_folder import Tray
 
@@ -99,9 +98,8 @@ def _save_agreement(tray: Tray, ratings: pd.DataFrame, study: Study, notes: list
     kinds = dict(zip(ratings[CHARACTERISTIC], _kinds(ratings, study), strict=True))
     scales = {name: _SCALES[kind] for name, kind in kinds.items()}
     strata = [own for own in results.STRATA if 1 < ratings[own].nunique() <= MOST_STRATA]
-    report = agreement_report(ratings, scales, strata=strata, notes=notes)
-    tray.put(RESULT_FILE, dump_result(report.result))
-    log.info("The raters' agreement is in %s.", tray.put(PAGE_FILE, report.page))
+    report = AgreementReport(study_agreement(ratings, scales, strata=strata, notes=notes))
+    log.info("The raters' agreement is in %s.", report.save(tray.put))
 
 
 def _kinds(ratings: pd.DataFrame, study: Study) -> "pd.Series[str]":
