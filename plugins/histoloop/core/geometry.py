@@ -8,7 +8,7 @@ import shapely
 from numpy.typing import NDArray
 from shapely import Geometry, Polygon
 
-from histoloop.core.arrays import Coordinates, Geometries, Indices
+from histoloop.core.arrays import Coordinates, Geometries, Indices, Mask
 
 _CRUMB_SHARE = 0.05
 
@@ -18,6 +18,16 @@ def polygons_of(geometry: Geometry) -> list[Polygon]:
     is_simple = isinstance(geometry, Polygon)
     parts = [geometry] if is_simple else shapely.get_parts(shapely.get_parts(geometry))
     return [part for part in parts if isinstance(part, Polygon) and not part.is_empty]
+
+
+def middles(shapes: Sequence[Geometry] | Geometries) -> Geometries:
+    """A point on each, which says where it counts."""
+    return np.asarray(shapely.point_on_surface(np.asarray(shapes, object)), object)
+
+
+def lie_in(area: Geometry, points: Geometries) -> Mask:
+    shapely.prepare(area)
+    return np.asarray(shapely.intersects(area, points), bool)
 
 
 def shared_areas(

@@ -8,15 +8,6 @@ from histoloop.core.arrays import Coordinates, Geometries, Mask
 from histoloop.core.geometry import polygons_of
 
 
-def middles(shapes: Geometries) -> Geometries:
-    return np.asarray(shapely.point_on_surface(shapes), object)
-
-
-def lie_in(area: Geometry, points: Geometries) -> Mask:
-    shapely.prepare(area)
-    return np.asarray(shapely.intersects(area, points), bool)
-
-
 def lie_in_any(areas: Geometries, points: Geometries) -> Mask:
     inside = np.zeros(len(points), bool)
     inside[shapely.STRtree(points).query(areas, "intersects")[1]] = True

@@ -10,9 +10,9 @@ import shapely
 from shapely import Geometry
 
 from histoloop.core.arrays import Geometries, Mask
-from histoloop.core.geometry import as_area, merged, objects_of, polygons_of
+from histoloop.core.geometry import as_area, lie_in, merged, middles, objects_of, polygons_of
 from histoloop.core.grid import PixelSize
-from histoloop.grading.areas import are_repeats, filled, lie_in, middles
+from histoloop.grading.areas import are_repeats, filled
 from histoloop.grading.roles import STRUCTURES, TERRITORIES, Role, plain
 
 _MAY_BE_DOTS: tuple[Role, ...] = ("glomeruli", "sclerotic", "arteries", "leukocytes")

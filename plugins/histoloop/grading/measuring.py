@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from shapely import Geometry
 
 from histoloop.core.arrays import Geometries
-from histoloop.core.geometry import merged
+from histoloop.core.geometry import lie_in, merged
 from histoloop.core.grid import PixelSize
 from histoloop.grading import columns
-from histoloop.grading.areas import box_sides, covered_area, lie_in, lie_in_any
+from histoloop.grading.areas import box_sides, covered_area, lie_in_any
 from histoloop.grading.biopsy import Biopsy
 from histoloop.grading.capillaries import LENGTHWISE_RATIO, are_lengthwise, holders
 from histoloop.grading.infiltrate import infiltrate

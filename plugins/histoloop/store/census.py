@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import shapely
 from shapely import Geometry
 
-from histoloop.core.geometry import as_area, merged
+from histoloop.core.geometry import as_area, lie_in, merged, middles
 from histoloop.core.layers import HINTS, IGNORE, Layer, Shape, name_key
 from histoloop.formats.context import Notes
 from histoloop.formats.masks.meaning import interpreted, is_bare_mask
@@ -25,7 +25,7 @@ from histoloop.store.drawing import (
     take_reviews,
     with_labels_as_groups,
 )
-from histoloop.store.evidence import lie_in, matches, replaced
+from histoloop.store.evidence import matches, replaced
 from histoloop.store.provenance import (
     STAMP,
     are_untouched,
@@ -173,7 +173,7 @@ def _with_consensus(
         if (area := unread.get(name_key(source.name))) is None:
             yield source
         elif source.place in runs and area.area:
-            found = list(compress(source.found, lie_in(area, _geometries(source.found))))
+            found = list(compress(source.found, lie_in(area, middles(_geometries(source.found)))))
             yield replace(source, found=found, searched=as_area(source.searched & area))
 
 
@@ -274,7 +274,7 @@ def _finds_that_count(source: _Source, sources: Sequence[_Source]) -> list[Found
     closed += [area for other in kin for area in other.settled]
     if not finds or not closed:
         return finds
-    are_closed = lie_in(merged(closed), _geometries(finds))
+    are_closed = lie_in(merged(closed), middles(_geometries(finds)))
     return [find for find, is_closed in zip(finds, are_closed, strict=True) if not is_closed]
 
 

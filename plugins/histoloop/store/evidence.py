@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from shapely import Geometry
 
-from histoloop.core.geometry import as_area, merged, overlaps, shared_areas
+from histoloop.core.geometry import as_area, merged, middles, overlaps, shared_areas
 from histoloop.core.layers import Shape
 from histoloop.core.truth import Fate, Lesson
 from histoloop.store.provenance import STAMP
@@ -111,18 +111,12 @@ class Evidence:
         )
 
 
-def lie_in(area: Geometry, things: Sequence[Geometry]) -> list[bool]:
-    """By their middles."""
-    shapely.prepare(area)
-    return list(shapely.intersects(area, shapely.point_on_surface(np.array(things, object))))
-
-
 def repeats(areas: Sequence[Geometry], others: Sequence[Geometry]) -> set[int]:
     """The indices of the areas whose middle lies in one of the others."""
     if not areas or not others:
         return set()
-    middles = shapely.STRtree(shapely.point_on_surface(areas))
-    return set(middles.query(others, "contains")[1].tolist())
+    tree = shapely.STRtree(middles(areas))
+    return set(tree.query(others, "contains")[1].tolist())
 
 
 def replaced(finds: Sequence[Geometry], outlines: Sequence[Geometry]) -> set[int]:

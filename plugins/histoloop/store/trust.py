@@ -12,12 +12,12 @@ import shapely
 from shapely import Geometry
 
 from histoloop.core.errors import InputError, quoted
-from histoloop.core.geometry import as_area, merged
+from histoloop.core.geometry import as_area, lie_in, merged, middles
 from histoloop.core.grid import Window
 from histoloop.core.layers import REVIEWED, SLIDE_REVIEWED, Layer, Shape, name_key
 from histoloop.core.truth import Basis, Fate, Truth
 from histoloop.store.drawing import EVERYWHERE, UNNAMED_CLASS, Drawing, areas_of, by_author
-from histoloop.store.evidence import Evidence, lie_in
+from histoloop.store.evidence import Evidence
 from histoloop.store.provenance import shape_digests
 
 HOW_TO_REVIEW = (
@@ -46,9 +46,10 @@ class _Source(NamedTuple):
     def within(self, area: Geometry) -> "_Source":
         reviewed = [own for part in self.drawing.reviewed or () if (own := as_area(part & area))]
         drawn, found = (
-            list(compress(own, lie_in(area, areas_of(own)))) for own in (self.drawn, self.found)
+            list(compress(own, lie_in(area, middles(areas_of(own)))))
+            for own in (self.drawn, self.found)
         )
-        removed = list(compress(self.removed, lie_in(area, self.removed)))
+        removed = list(compress(self.removed, lie_in(area, middles(self.removed))))
         return _Source(replace(self.drawing, reviewed=reviewed or None), drawn, found, removed)
 
 
