@@ -33,6 +33,15 @@ class Window(NamedTuple):
         left, top, right, bottom = self
         return Window(left - margin, top - margin, right + margin, bottom + margin)
 
+    def moved(self, x: int, y: int) -> "Window":
+        return Window(self.left + x, self.top + y, self.right + x, self.bottom + y)
+
+    def cut(self, *, x: int | None = None, y: int = 0) -> tuple["Window", "Window"]:
+        """The parts before and after a column, or else a row."""
+        if x is not None:
+            return self._replace(right=x), self._replace(left=x)
+        return self._replace(bottom=y), self._replace(top=y)
+
     def scaled(self, x: float, y: float) -> "Window":
         """The same area, rounded outwards, on a grid with `x` and `y` times as many pixels."""
         return Window.around(self.left * x, self.top * y, self.right * x, self.bottom * y)

@@ -20,6 +20,10 @@ class Ground:
         self._within = Stencil(scope.within) if scope and scope.within is not None else None
         self._outside = Stencil(scope.outside) if scope and scope.outside else None
 
+    def may_reach(self, window: Window, span: tuple[float, float]) -> bool:
+        """A quick look, which passes every window that has wanted samples, and some more."""
+        return self._tissue.may_reach(window.scaled(*span))
+
     def wanted(self, window: Window, span: tuple[float, float]) -> Mask:
         """Its samples in a window of a grid whose steps are `span` level-0 pixels."""
         mask = np.zeros((window.height, window.width), bool)

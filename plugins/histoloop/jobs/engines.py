@@ -11,4 +11,5 @@ def start_engine(
 ) -> Engine:
     threads = threads or core_count()
     predictor = load_predictor(model, device=device, threads=threads)
-    return Engine(model.card, predictor, threads, tile_size or predictor.tile_px)
+    tiling = predictor.tiling._replace(tile_px=tile_size or predictor.tiling.tile_px)
+    return Engine(model.card, predictor, threads, tiling)

@@ -36,7 +36,7 @@ from histoloop.jobs.options import (
 from histoloop.models.card import ALIGNMENT_PX
 from histoloop.models.runtime import Device
 from histoloop.slides.slide import Slide
-from histoloop.slides.tissue import map_tissue, without_skipping
+from histoloop.slides.tissue import tissue_to_search
 from histoloop.store.case import Case
 from histoloop.store.provenance import Run, stamped
 
@@ -200,9 +200,7 @@ def _segment_slide(
     slide: Slide, area: Window, scope: Scope | None, engine: Engine, settings: _Settings
 ) -> list[Layer]:
     """The classes' layers come first."""
-    tissue = map_tissue(slide, threads=engine.threads)
-    if not settings.skip_glass:
-        tissue = without_skipping(tissue)
+    tissue = tissue_to_search(slide, area, skip_glass=settings.skip_glass, threads=engine.threads)
     extras: list[Heatmaps | Doubts] = []
     if settings.heatmaps:
         extras.append(Heatmaps(engine.card, slide.pixel_size, area))

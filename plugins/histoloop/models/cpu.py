@@ -1,6 +1,8 @@
 """Running a model's graph on the processor, with OpenVINO."""
 
+import platform
 import sys
+from collections.abc import Callable
 from queue import SimpleQueue
 from types import ModuleType
 from typing import Any
@@ -11,9 +13,11 @@ from histoloop.core.arrays import Floats, Pixels
 from histoloop.core.errors import InputError
 from histoloop.models.card import ALIGNMENT_PX
 from histoloop.models.file import Model
+from histoloop.models.tiling import Tiling
 
 # Each stream holds one tile's activations, so more cores share streams rather than add memory.
 _MAX_STREAMS = 2
+HAS_INTEGER_KERNELS = platform.machine().lower() in ("x86_64", "amd64")
 
 
 def _import_openvino() -> ModuleType:
@@ -32,9 +36,12 @@ def _import_openvino() -> ModuleType:
 
 
 class OpenVinoPredictor:
-    """Uses bfloat16 where the processor has it. One tile per core is quicker than sharing one."""
+    """In integers if the model has such a graph, and else in bfloat16 where the processor has it.
 
-    tile_px = 1024
+    One tile per core is quicker than sharing one.
+    """
+
+    tiling = Tiling(tile_px=1536, step_px=192, call_px=60_000)
 
     def __init__(self, model: Model, threads: int) -> None:
         streams = min(threads, _MAX_STREAMS)
@@ -47,9 +54,10 @@ class OpenVinoPredictor:
             "CPU_RUNTIME_CACHE_CAPACITY": "400",
         }
         core = _import_openvino().Core()
+        graph = (model.integer_graph if HAS_INTEGER_KERNELS else None) or model.graph
         self._requests: SimpleQueue[Any] = SimpleQueue()
         try:
-            compiled = core.compile_model(core.read_model(model.graph), "CPU", settings)
+            compiled = core.compile_model(core.read_model(graph), "CPU", settings)
             for _ in range(streams):
                 self._requests.put(compiled.create_infer_request())
             shape = self(np.zeros((ALIGNMENT_PX, ALIGNMENT_PX, 3), np.uint8)).shape
@@ -66,3 +74,11 @@ class OpenVinoPredictor:
         finally:
             self._requests.put(request)
         return logits
+
+
+def exact_runner(graph: bytes) -> Callable[[Pixels], list[Floats]]:
+    """Every output of a graph, in full precision."""
+    core = _import_openvino().Core()
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+    compiled = core.compile_model(core.read_model(graph), "CPU", settings)
+    return lambda pixels: list(compiled(pixels[None], share_outputs=True).values())

@@ -15,12 +15,16 @@ class Design:
     patch_px: int = 224
     augment: float = 0.15
 
+    @property
+    def is_light(self) -> bool:
+        return self.encoder == _LIGHT_ENCODER
+
 
 _LIGHT_ENCODER = "efficientnet_lite0.ra_in1k"
 
 DESIGNS: dict[NetworkName, Design] = {
-    # Context beyond 128 px moves a probability by under 0.005, less than half precision does.
-    "small": Design(_LIGHT_ENCODER, halo_px=128, peak_rate=2e-3),
+    # Context beyond 96 px moves an outline less than half precision does; at 64 px it shows.
+    "small": Design(_LIGHT_ENCODER, halo_px=96, peak_rate=2e-3),
     # A cell is known by its colour more than a structure is, so the stain has to vary more.
     "cells": Design(_LIGHT_ENCODER, halo_px=64, peak_rate=6e-3, patch_px=128, augment=0.3),
     "large": Design("convnext_tiny.fb_in22k_ft_in1k", halo_px=256, peak_rate=3e-4),

@@ -16,7 +16,8 @@ from histoloop.core.files import check_writable, printable_name, read_bytes, wri
 from histoloop.models.card import FORMAT, ModelCard
 
 _CARD, _GRAPH, _WEIGHTS = "card.json", "model.onnx", "weights.safetensors"
-_LIMITS_MIB = {_CARD: 64, _GRAPH: 1024, _WEIGHTS: 1024}
+_INTEGER_GRAPH = "model-int8.onnx"
+_LIMITS_MIB = {_CARD: 64, _GRAPH: 1024, _WEIGHTS: 1024, _INTEGER_GRAPH: 1024}
 _FILE_LIMIT_MIB = 2048
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,8 @@ class Model:
     graph: bytes
     """ONNX: uint8 [1, height, width, 3] to logits [1, channel, height/stride, width/stride]."""
     weights: bytes
+    integer_graph: bytes | None = None
+    """A quicker copy of the graph, if training found it to be as good."""
 
     @property
     def name(self) -> str:
@@ -46,9 +49,11 @@ def read_model(path: Path | str) -> Model:
                 raise ValueError("it is a Histo-Cloud model; train a new one on the same outlines")
             card = _parse_card(path, _member(archive, _CARD))
             graph, weights = _member(archive, _GRAPH), _member(archive, _WEIGHTS)
+            is_quantised = _INTEGER_GRAPH in archive.namelist()
+            integers = _member(archive, _INTEGER_GRAPH) if is_quantised else None
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise InputError(f"{path} is not a Histoloop model, or is damaged: {error}.") from error
-    return Model(path, hashlib.sha256(content).hexdigest(), card, graph, weights)
+    return Model(path, hashlib.sha256(content).hexdigest(), card, graph, weights, integers)
 
 
 def check_model_output(path: Path) -> None:
@@ -73,8 +78,12 @@ def keep_previous(path: Path) -> None:
             log.info("The model that was there is kept as %s.", previous)
 
 
-def write_model(path: Path, card: ModelCard, graph: bytes, weights: bytes) -> None:
+def write_model(
+    path: Path, card: ModelCard, graph: bytes, weights: bytes, integer_graph: bytes | None = None
+) -> None:
     members = {_CARD: card.model_dump_json(indent=1).encode(), _GRAPH: graph, _WEIGHTS: weights}
+    if integer_graph:
+        members[_INTEGER_GRAPH] = integer_graph
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in members.items():

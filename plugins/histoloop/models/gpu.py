@@ -1,7 +1,9 @@
 """Running a model's weights with torch: in half precision on a GPU."""
 
 import logging
+import math
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from torch import Tensor
 from histoloop.core.arrays import Floats, Pixels
 from histoloop.core.errors import InputError
 from histoloop.models.file import Model
+from histoloop.models.tiling import Tiling
 from histoloop.models.weights import restore_network
 
 CANVAS_STEP_PX = 768
@@ -30,37 +33,51 @@ def cuda_works() -> bool:
 
 
 class GpuPredictor:
-    # One tile of this size fills a GPU as a batch would, and wastes less on its halo.
-    tile_px = 2048
+    """`device` is "cpu" only to check this path on a computer that has no GPU."""
 
-    def __init__(self, model: Model) -> None:
+    # One tile of this size fills a GPU as a batch would, and a call costs more than glass does.
+    tiling = Tiling(tile_px=2048, step_px=CANVAS_STEP_PX, call_px=2048**2)
+
+    def __init__(self, model: Model, device: str = "cuda") -> None:
         self._stride = model.card.stride
-        self._network = restore_network(model).eval().cuda()
+        self._device = device
+        try:
+            self._network = restore_network(model).eval().to(device)
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                "The GPU is full. Wait for other jobs, or use --device cpu."
+            ) from error
         # torch plans each convolution anew in every thread that runs it.
         self._runner = ThreadPoolExecutor(1)
+        self._too_wide = math.inf
 
     def __call__(self, pixels: Pixels) -> Floats:
         height, width, _ = pixels.shape
         side = -(-max(height, width) // CANVAS_STEP_PX) * CANVAS_STEP_PX
-        canvas = torch.empty((1, side, side, 3), dtype=torch.uint8, pin_memory=True)
+        if side >= self._too_wide:
+            raise MemoryError
+        canvas = torch.empty(
+            (1, side, side, 3), dtype=torch.uint8, pin_memory=self._device != "cpu"
+        )
         view = canvas.numpy()[0]
         view[:height, :width], view[height:], view[:, width:] = pixels, 255, 255
-        try:
-            logits = self._runner.submit(self._answer, canvas).result()
-        except torch.OutOfMemoryError as error:
-            raise InputError(
-                "The GPU ran out of memory. Lower --tile-size, or use --device cpu."
-            ) from error
+        logits = self._runner.submit(self._answer, canvas).result()
+        if logits is None:
+            self._too_wide = side
+            raise MemoryError
         return logits[:, : height // self._stride, : width // self._stride]
 
-    def _answer(self, canvas: Tensor) -> Floats:
-        logits: Floats = self._run(canvas.cuda(), half=True).cpu().numpy()
-        # Half precision overflows at 65,504.
-        if not np.isfinite(logits).all():
-            logits = self._run(canvas.cuda(), half=False).cpu().numpy()
-        return logits
+    def _answer(self, canvas: Tensor) -> Floats | None:
+        """None if there is no room. The error itself would keep the tensors alive."""
+        with suppress(torch.OutOfMemoryError):
+            batch = canvas.to(self._device)
+            logits = self._run(batch, half=True)
+            # Half precision overflows at 65,504.
+            answer = logits if logits.isfinite().all() else self._run(batch, half=False)
+            return np.asarray(answer.cpu().numpy(), np.float32)
+        return None
 
     def _run(self, batch: Tensor, *, half: bool) -> Tensor:
-        with torch.no_grad(), torch.autocast("cuda", torch.float16, half):
+        with torch.no_grad(), torch.autocast(self._device, torch.float16, half):
             logits: Tensor = self._network(batch)[0].float().contiguous()
         return logits

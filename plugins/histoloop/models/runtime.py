@@ -7,6 +7,7 @@ from typing import Literal, Protocol, TypeAlias
 from histoloop.core.arrays import Floats, Pixels
 from histoloop.core.errors import InputError
 from histoloop.models.file import Model
+from histoloop.models.tiling import Tiling
 
 Device: TypeAlias = Literal["auto", "cpu", "cuda"]
 
@@ -14,11 +15,13 @@ Device: TypeAlias = Literal["auto", "cpu", "cuda"]
 class Predictor(Protocol):
     """A loaded network. Any number of threads may call it."""
 
-    tile_px: int
-    """The tile size that suits this runtime."""
+    tiling: Tiling
 
     def __call__(self, pixels: Pixels) -> Floats:
-        """Map [height, width, 3] to logits [channel, height/stride, width/stride]."""
+        """Map [height, width, 3] to logits [channel, height/stride, width/stride].
+
+        Raises MemoryError if the device has no room for an input of this size.
+        """
 
 
 def resolve_device(device: Device) -> Literal["cpu", "cuda"]:

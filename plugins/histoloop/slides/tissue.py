@@ -1,6 +1,6 @@
 """Telling glass from tissue, erring on the side of tissue."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -17,6 +17,7 @@ _CELL_PX = 4
 _BLOCK_PX = 1024
 _MIN_OVERVIEW_PX = 256
 _LARGEST_SPACE_UM2 = 1e6
+_SMALL_SHARE = 0.02
 
 # In levels of 255. Clean glass varies by 2 or 3 within a cell, and by about 5 across a slide.
 _FLAT = 6
@@ -45,6 +46,14 @@ class TissueMap:
         return mask.take(rows.astype(np.intp), 0, mode="clip").take(
             columns.astype(np.intp), 1, mode="clip"
         )
+
+    def may_reach(self, area: Window) -> bool:
+        """Whether any possible tissue lies in or right beside a level-0 area."""
+        cells = area.scaled(1 / self.cell[0], 1 / self.cell[1]).grown(1)
+        rows, columns = self.possible.shape
+        # As in `sample`, the last cells stand for what lies beyond them.
+        left, top = np.clip(cells[:2], 0, (columns - 1, rows - 1))
+        return bool(self.possible[top : cells.bottom, left : cells.right].any())
 
     def centres(self, mask: Mask) -> Coordinates:
         """The level-0 centres of the cells in a mask of this map."""
@@ -81,8 +90,13 @@ def map_tissue(slide: Slide, *, threads: int = 1) -> TissueMap:
     return TissueMap(slide.pixel_size.span(cell_um), _widened(possible, cell_um), certain)
 
 
-def without_skipping(tissue: TissueMap) -> TissueMap:
-    return replace(tissue, possible=np.ones_like(tissue.possible))
+def tissue_to_search(slide: Slide, area: Window, *, skip_glass: bool, threads: int) -> TissueMap:
+    """A small level-0 area is taken to be tissue: to tell glass, all of the slide is read."""
+    whole = slide.extent()
+    if skip_glass and area.width * area.height > _SMALL_SHARE * whole.width * whole.height:
+        return map_tissue(slide, threads=threads)
+    everything = np.ones((1, 1), bool)
+    return TissueMap((whole.width, whole.height), everything, everything)
 
 
 def _widened(tissue: Mask, cell_um: float) -> Mask:
