@@ -20,7 +20,6 @@ from histoloop.models.card import ClassScore, Comparison
 from histoloop.store.provenance import Run, removed_finds, stamped
 from histoloop.training.example import Example
 from histoloop.training.patches import Patches
-from histoloop.training.reading import SlideCache
 from support import (
     HALF_RED,
     add_layers,
@@ -82,7 +81,7 @@ def test_a_deleted_find_is_background_and_its_neighbours_stay_unknown(tmp_path, 
     example = Example("a", "a", "a", opened.pixel_size, truth, lambda: opened)
 
     recipe = Recipe(augment=0, scale_jitter=0)
-    batch = Patches([example], SlideCache(1.0), read_model(model).card, recipe, 0).batch(0, 8)
+    (batch,) = Patches([example], read_model(model).card, recipe, 0).batches(1, 8, augment=True)
 
     assert truth.fates == {"deleted": 1, "not used": 2}
     assert iou(truth.lessons["red"].area, ONE) > 0.9

@@ -1,5 +1,6 @@
 import json
 import zipfile
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -22,9 +23,14 @@ def rewritten(source, path, changes):
     return path
 
 
-def test_a_model_is_a_versioned_zip_of_three_data_files(demo):
+def test_a_model_is_a_versioned_zip_of_data_files(demo):
     with zipfile.ZipFile(demo / "synthetic.model") as archive:
-        assert archive.namelist() == ["card.json", "model.onnx", "weights.safetensors"]
+        assert archive.namelist() == [
+            "card.json",
+            "model.onnx",
+            "weights.safetensors",
+            "model-int8.onnx",
+        ]
         assert json.loads(archive.read("card.json"))["format"] == 1
 
 
@@ -38,6 +44,7 @@ def test_a_file_that_is_no_model_is_named_with_its_cause(colour_model, tmp_path)
         ({"card.json": json.dumps(card | {"mpp": -1})}, "card mpp"),
         ({"card.json": json.dumps(card | {"stride": 2})}, "does not match its card"),
         ({"model.onnx": "text"}, "cannot be run"),
+        ({"model-int8.onnx": "text"}, "cannot be run"),
         ({"args.txt": "{}"}, "Histo-Cloud"),
     ):
         with pytest.raises(InputError, match=f"bad.model.*{cause}"):
@@ -54,7 +61,7 @@ def test_every_runtime_agrees_with_torch_and_a_wrong_one_is_caught(demo, where):
         pytest.skip("no GPU")
     model = read_model(demo / "synthetic.model")
     pixels = open_slide(demo / "test/synthetic-6.tif").read(Window(300, 100, 1068, 868), 2)
-    predictor = runtime.load_predictor(model, device=where, threads=1)
+    predictor = runtime.load_predictor(replace(model, integer_graph=None), device=where, threads=1)
 
     agreement = predictor(pixels).argmax(0) == exact_logits(model, pixels).argmax(0)
 

@@ -17,7 +17,6 @@ from histoloop.training.example import Example
 from histoloop.training.loss import Targets, loss_terms
 from histoloop.training.patches import Patches
 from histoloop.training.planning import arrange_heads, choose_mpp, describe_classes
-from histoloop.training.reading import SlideCache
 from histoloop.training.split import hold_out, slide_records
 from support import BLUE, GLASS, PINK, RED, disc, paint
 
@@ -136,7 +135,9 @@ def batch(tmp_path_factory, colour_model):
     region = WHOLE.difference(shapely.box(-9, 990, 1010, 1110))
     slide = example(mpp=0.5, region=region, slide=open_slide(path), red=red, blue=blue)
     recipe = Recipe(augment=0, patch_size=96, glass_share=0.1)
-    return Patches([slide], SlideCache(1.0), read_model(colour_model).card, recipe, 0).batch(0, 300)
+    return Patches([slide], read_model(colour_model).card, recipe, 0).batches(1, 300, augment=True)[
+        0
+    ]
 
 
 def test_targets_lie_exactly_on_the_turned_and_scaled_pixels(batch):

@@ -195,10 +195,17 @@
     <string>
       <name>batch_size</name>
       <label>Batch size</label>
-      <description>Patches per step. The default is 8 on a processor and 32 on a GPU.</description>
+      <description>Patches per step. The default is 8 on a processor and 32 on a GPU, where it is halved until it fits.</description>
       <longflag>batch_size</longflag>
       <default></default>
     </string>
+    <integer>
+      <name>processes</name>
+      <label>Processes</label>
+      <description>How many GPUs share the training, each with a batch of its own at every step. Without a GPU, so many processes share the cores.</description>
+      <longflag>processes</longflag>
+      <default>1</default>
+    </integer>
     <string>
       <name>learning_rate</name>
       <label>Learning rate</label>
@@ -279,7 +286,7 @@
     <boolean>
       <name>train_all_layers</name>
       <label>Train all layers</label>
-      <description>Also train the light networks' depthwise filters, which makes a step on a processor much slower.</description>
+      <description>Also train the light networks' depthwise filters and first layers, which makes a step on a processor much slower.</description>
       <longflag>train_all_layers</longflag>
       <default>false</default>
     </boolean>

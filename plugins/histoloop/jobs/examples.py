@@ -32,6 +32,7 @@ def examples_of(
             slide.pixel_size,
             slide.truth,
             partial(scale.open, slide.case),
+            slide.case.release,
         )
         for slide in outlined.slides
     ]

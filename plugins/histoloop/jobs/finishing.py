@@ -1,6 +1,7 @@
 """The end of training: check the saved model, set its thresholds and put its scores in its card."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from histoloop.analysis.evaluation import pool
 from histoloop.analysis.findings import Findings
@@ -14,7 +15,6 @@ from histoloop.models.cpu import OpenVinoPredictor
 from histoloop.models.export import check_export
 from histoloop.models.file import Model, write_model
 from histoloop.models.gpu import CANVAS_STEP_PX
-from histoloop.slides.tissue import map_tissue
 from histoloop.training.example import Example
 
 
@@ -32,8 +32,7 @@ def finish(
     _check_on_an_outline(model, engine, examples[0])
     findings, earlier = [], []
     for example in examples:
-        slide = example.open()
-        tissue = map_tissue(slide, threads=engine.threads)
+        slide, tissue = example.open(), example.tissue
         findings.append(find_against_truth(slide, example.truth, tissue, engine, Filters()))
         if parent and held_out:
             earlier.append(find_against_truth(slide, example.truth, tissue, parent[1], Filters()))
@@ -56,7 +55,7 @@ def finish(
             "comparison": _comparison(scores, parent[0], earlier) if parent else None,
         }
     )
-    write_model(model.path, card, model.graph, model.weights)
+    write_model(model.path, card, model.graph, model.weights, model.integer_graph)
     return card
 
 
@@ -79,10 +78,12 @@ def _check_on_an_outline(model: Model, engine: Engine, example: Example) -> None
     column, row = int(point.x / x), int(point.y / y)
     window = Window(column, row, column, row).grown(CANVAS_STEP_PX // 2)
     pixels = example.open().read(window, model.card.mpp)
-    check_export(model, engine.predictor, pixels)
-    # A model trained on a GPU will be run on processors too.
+    # The graph in integers has had checks of its own, and the plain one runs on other processors.
+    check_export(
+        model, OpenVinoPredictor(replace(model, integer_graph=None), engine.threads), pixels
+    )
     if not isinstance(engine.predictor, OpenVinoPredictor):
-        check_export(model, OpenVinoPredictor(model, engine.threads), pixels)
+        check_export(model, engine.predictor, pixels)
 
 
 def _thresholds(card: ModelCard, findings: Sequence[Findings]) -> dict[str, float]:

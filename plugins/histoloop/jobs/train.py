@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -41,7 +42,6 @@ from histoloop.jobs.outlined import gather
 from histoloop.models.card import ModelCard, NetworkName, Training
 from histoloop.models.file import Model, read_model
 from histoloop.models.runtime import Device, resolve_device
-from histoloop.slides.tissue import map_tissue
 from histoloop.store.locations import is_address
 from histoloop.training.example import Example
 from histoloop.training.planning import plan_model
@@ -197,14 +197,18 @@ def train(
         runs = scored * (2 if rival and held_out else 1)
         deadline = _deadline(started, 60 * (minutes or DEFAULT_MINUTES), runs, card, threads)
 
+    # OpenMP reads this once. By default its threads spin for so long between operations that a
+    # training on a busy computer takes many times longer.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     # torch takes seconds to load, so it waits until the input is known to be good.
     from histoloop.jobs.finishing import finish
     from histoloop.training.fitting import Budget, first_network, fit
+    from histoloop.training.integers import with_integer_graph
 
     start = partial(start_engine, device=device, threads=threads)
     with target.open(model_name.strip() or classes[0]) as saved:
         try:
-            shares = fit(
+            fitted = fit(
                 first_network(
                     card, recipe, parent=parent, weights=Path(weights) if weights else None
                 ),
@@ -218,14 +222,14 @@ def train(
                 output=saved.path,
                 on_save=saved.publish_so_far,
             )
-            model = read_model(saved.path)
+            model = with_integer_graph(read_model(saved.path), fitted, threads)
             card = finish(
                 model,
                 start(model),
                 scored,
                 held_out=bool(held_out),
                 parent=(rival.name, start(rival)) if rival else None,
-                outlined_shares=shares,
+                outlined_shares=fitted.outlined_shares,
             )
         except KeyboardInterrupt:
             if saved.place:
@@ -252,7 +256,7 @@ def _deadline(
     """When to stop stepping, so that scoring fits in the budget too."""
     megapixels = 0.0
     for example, times in Counter(scored).items():
-        tissue = map_tissue(example.open(), threads=threads)
+        tissue = example.tissue
         area = min(example.truth.region.area, tissue.possible.sum() * math.prod(tissue.cell))
         megapixels += times * area * example.pixel_size.area / card.mpp**2 / 1e6
     scoring = _SCORING_CORE_S_PER_MPX * megapixels / threads

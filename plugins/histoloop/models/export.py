@@ -47,10 +47,12 @@ def exact_logits(model: Model, pixels: Pixels) -> Floats:
 
 def check_export(model: Model, predictor: Predictor, pixels: Pixels) -> None:
     """Raise if a runtime and torch in full precision disagree on these pixels."""
-    expected = _softmax(exact_logits(model, pixels))
-    difference = np.abs(_softmax(predictor(pixels)) - expected).mean()
-    if not difference <= _MAX_MEAN_DIFFERENCE:
-        raise RuntimeError(f"The runtime differs from torch by {difference:.3f} on {model.path}.")
+    if not agree(predictor(pixels), exact_logits(model, pixels)):
+        raise RuntimeError(f"The runtime differs from torch on {model.path}.")
+
+
+def agree(logits: Floats, expected: Floats) -> bool:
+    return bool(np.abs(_softmax(logits) - _softmax(expected)).mean() <= _MAX_MEAN_DIFFERENCE)
 
 
 def _softmax(logits: Floats) -> Floats:

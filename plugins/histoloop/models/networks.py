@@ -97,7 +97,8 @@ class _HalvingDepthwise(nn.Conv2d):
     """
 
     def forward(self, features: Tensor) -> Tensor:
-        if not self.training or features.is_cuda:
+        has_gradient = features.requires_grad or self.weight.requires_grad
+        if not self.training or not has_gradient or features.is_cuda:
             return super().forward(features)
         dense = functional.conv2d(features, self.weight, padding=self.padding, groups=self.groups)
         return functional.avg_pool2d(dense, kernel_size=1, stride=2)
@@ -110,6 +111,13 @@ def _use_halving_depthwise(encoder: nn.Module) -> None:
             quicker = _HalvingDepthwise(count, count, size, 2, size // 2, groups=count, bias=False)
             quicker.weight = layer.weight
             encoder.set_submodule(name, quicker)
+
+
+def fine_layers(network: Network) -> list[nn.Module]:
+    """Those of a light encoder that work at half of the input's size."""
+    encoder: Any = network.encoder
+    halving = encoder.blocks[1][0]
+    return [encoder.conv_stem, encoder.bn1, encoder.blocks[0], halving.conv_pw, halving.bn1]
 
 
 def _unit(inputs: int, outputs: int, kernel: int) -> nn.Module:

@@ -11,6 +11,7 @@ from histoloop.core.geometry import objects_of, overlaps
 from histoloop.core.grid import PixelSize
 from histoloop.core.truth import Truth
 from histoloop.slides.slide import Slide
+from histoloop.slides.tissue import TissueMap, map_tissue
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,16 @@ class Example:
     pixel_size: PixelSize
     truth: Truth
     open: Callable[[], Slide]
+    drop_copy: Callable[[], None] = lambda: None
+
+    def release(self) -> None:
+        """Give up what opening it took. It can be opened again."""
+        self.__dict__.pop("tissue", None)
+        self.drop_copy()
+
+    @cached_property
+    def tissue(self) -> TissueMap:
+        return map_tissue(self.open())
 
     @cached_property
     def region(self) -> Geometry:

@@ -1,20 +1,16 @@
 """The training loop: spend a budget, and save each set of weights that is the best so far."""
 
-import itertools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from histoloop.core.errors import InputError
 from histoloop.core.progress import report
-from histoloop.core.threads import prefetch
 from histoloop.models.card import ModelCard
 from histoloop.models.export import save_network
 from histoloop.models.file import Model, keep_previous
@@ -24,12 +20,13 @@ from histoloop.training.example import Example
 from histoloop.training.gaps import Gaps
 from histoloop.training.learner import Learner
 from histoloop.training.patches import Batch, Patches
-from histoloop.training.reading import SlideCache
 from histoloop.training.recipe import Recipe
+from histoloop.training.supply import Supply
 
 _CHECKS = (0.05, 0.25, 0.5, 0.7, 0.85)
 _LONGEST_UNSAVED_S, _LONGEST_UNSAVED_STEPS = 300, 1000
-_CHECK_PATCHES = 192
+_CHECK_BATCHES, _CHECK_BATCH_SIZE = 24, 8
+_FEW_SLIDES = 8
 # A few held-out slides cannot resolve less than this, and later weights have learned longer.
 _TIE = 0.015
 # More threads than this only queue for Python's lock.
@@ -50,6 +47,16 @@ class Budget:
         if self.deadline is not None:
             shares.append((time.monotonic() - started) / max(1e-3, self.deadline - started))
         return min(1.0, max(shares))
+
+
+@dataclass(frozen=True)
+class Fitted:
+    outlined_shares: Mapping[str, float]
+    """For each slide that seems to be only partly outlined, the share that is."""
+    latest: Sequence[Batch]
+    """The last batches that were trained on."""
+    checks: Sequence[Batch]
+    """Plain patches, of held-out slides if there are any."""
 
 
 @dataclass
@@ -101,47 +108,40 @@ def fit(
     threads: int,
     output: Path,
     on_save: Callable[[], None],
-) -> dict[str, float]:
-    """Train, writing each new best to `output`. An interrupt gets a last check.
-
-    Returns the share that seems to be outlined, for each slide that is only partly so.
-    """
+) -> Fitted:
+    """Train, writing each new best to `output`. An interrupt gets a last check."""
     assert card.training
-    torch.set_num_threads(threads)
     keep_previous(output)
-    size = recipe.batch_size or (32 if device == "cuda" else 8)
-    slides = SlideCache(card.mpp)
-    patches = Patches(training, slides, card, recipe, card.training.seed)
-    checks: list[Batch] = []
-    if held_out:
-        held = Patches(held_out, slides, card, recipe, card.training.seed)
-        # A run of a few steps should not spend longer on its checks than on learning.
-        count = max(1, min(_CHECK_PATCHES // size, (budget.steps or _CHECK_PATCHES) // 8))
-        checks = [held.batch(number, size, augment=False) for number in range(count)]
+    seed, size = card.training.seed, recipe.batch_size or (32 if device == "cuda" else 8)
+    # A run of a few steps should not spend longer on its checks than on learning.
+    count = max(1, min(_CHECK_BATCHES, (budget.steps or _CHECK_BATCHES * 8) // 8))
+    checked = Patches(held_out or training[:_FEW_SLIDES], card, recipe, seed)
+    checks = checked.batches(count, min(size, _CHECK_BATCH_SIZE), augment=False)
     gaps = Gaps(training, card, recipe.patch_px(card))
-    keeper = _Keeper(Learner(network, card, recipe, gaps, device), card, output, on_save, checks)
+    patches = Patches(training, card, recipe, seed)
     readers = min(threads, _MOST_READERS) if device == "cuda" else 1 + threads // 8
-    batches = prefetch(partial(patches.batch, size=size), itertools.count(), threads=readers)
-    try:
-        with closing(batches):
-            _spend(budget, keeper, partial(next, batches))
-    except torch.OutOfMemoryError as error:
-        raise InputError(
-            "The GPU ran out of memory. Lower --batch-size or --patch-size."
-        ) from error
-    except KeyboardInterrupt:
-        keeper.check()
-        raise
+    repeatable = budget.deadline is None and device == "cpu"
+    with (
+        closing(Learner(network, card, recipe, gaps, device, threads)) as learner,
+        closing(Supply(patches, size=size, readers=readers, repeatable=repeatable)) as supply,
+    ):
+        keeper = _Keeper(learner, card, output, on_save, checks if held_out else [])
+        try:
+            _spend(budget, keeper, supply)
+        except KeyboardInterrupt:
+            keeper.check()
+            raise
     shares = zip(training, np.fmin.reduce(gaps.shares(), axis=1).tolist(), strict=True)
-    return {example.name: round(share, 2) for example, share in shares if not math.isnan(share)}
+    partial = {example.name: round(share, 2) for example, share in shares if not math.isnan(share)}
+    return Fitted(partial, supply.latest, checks)
 
 
-def _spend(budget: Budget, keeper: _Keeper, next_batch: Callable[[], Batch]) -> None:
+def _spend(budget: Budget, keeper: _Keeper, supply: Supply) -> None:
     started, spent = time.monotonic(), 0.0
     due = list(_CHECKS)
     while spent < 1:
         report(_STAGE, spent)
-        keeper.learner.step(next_batch(), spent)
+        keeper.learner.step(supply, spent)
         spent = budget.spent(keeper.learner.steps, started)
         # A budget in steps must not depend on the clock, or a seed would not fix the result.
         is_overdue = (

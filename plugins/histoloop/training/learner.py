@@ -1,111 +1,101 @@
-"""A network with its optimiser, on a device."""
+"""Steps and checks of a network, on one device or with a team of them."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from histoloop.core.errors import InputError
 from histoloop.models.card import ModelCard
-from histoloop.models.designs import DESIGNS
 from histoloop.models.networks import Network
+from histoloop.training.descent import Descent, Task
 from histoloop.training.gaps import Gaps
-from histoloop.training.loss import Targets, look_alike_tallies, loss_terms, soft_dice
+from histoloop.training.loss import Targets, loss_terms, soft_dice
 from histoloop.training.patches import Batch
 from histoloop.training.recipe import Recipe
-from histoloop.training.replay import Replay
+from histoloop.training.supply import Supply
+from histoloop.training.team import Team
 
-_LIGHT = ("small", "cells")
+# Batch statistics need two patches.
+_SMALLEST_BATCH = 2
+
+log = logging.getLogger(__name__)
 
 
 class Learner:
     def __init__(
-        self, network: Network, card: ModelCard, recipe: Recipe, gaps: Gaps, device: str
+        self,
+        network: Network,
+        card: ModelCard,
+        recipe: Recipe,
+        gaps: Gaps,
+        device: str,
+        threads: int,
     ) -> None:
-        self.network = network.to(device)
-        self.gaps = gaps
+        threads = max(1, threads // recipe.processes)
+        torch.set_num_threads(threads)
+        self.network = network
         self.steps = 0
         self._card = card
-        self._recipe = recipe
-        self._device = device
-        self._half = _has_bfloat16(device)
-        from_scratch = card.training is not None and card.training.start == "random"
-        if card.network in _LIGHT and not recipe.train_all_layers and not from_scratch:
-            _freeze_depthwise_filters(network.encoder)
-        encoder = [weight for weight in network.encoder.parameters() if weight.requires_grad]
-        decoder = [w for name, w in network.named_parameters() if not name.startswith("encoder.")]
-        # A recorded step reads its rates from tensors.
-        groups = [
-            {"params": part, "lr": torch.zeros((), device=device)} for part in (encoder, decoder)
-        ]
-        self._optimiser = torch.optim.AdamW(
-            groups, weight_decay=recipe.weight_decay, fused=True, capturable=device == "cuda"
-        )
-        self._descend = Replay(self._descend_once) if device == "cuda" else self._descend_once
+        self._gaps = gaps
+        self._descent = Descent(network, card, recipe, device)
+        self._team = Team(card, recipe, device, threads) if recipe.processes > 1 else None
 
-    def step(self, batch: Batch, progress: float) -> None:
-        recipe = self._recipe
-        rate = recipe.rate_at(
-            progress, recipe.learning_rate or DESIGNS[self._card.network].peak_rate
-        )
-        encoder, decoder = self._optimiser.param_groups
-        encoder["lr"].fill_(rate)
-        decoder["lr"].fill_(rate * recipe.last_layer_gradient_multiplier)
-        arrays = (*batch[:5], self.gaps.penalties()[batch.slide])
-        result = self._descend(*map(torch.from_numpy, arrays)).cpu()
-        if not result[0].isfinite():
-            raise InputError(f"Training diverged at step {self.steps}. Lower --learning-rate.")
-        self.gaps.observe(batch, result[1:].view(len(batch.slide), -1, 4).numpy())
+    def step(self, supply: Supply, progress: float) -> None:
+        """The first step is taken alone, and shows what batch the device has room for."""
+        if self._team and self.steps == 1:
+            self._team.assemble(self._descent)
+        if self._team and self.steps:
+            batches = [supply.take() for _ in range(self._team.size)]
+            results = self._team.step(self._descent, [self._task(b, progress) for b in batches])
+        else:
+            batches, results = self._step_alone(supply, progress)
+        for batch, result in zip(batches, results, strict=True):
+            if not result[0].isfinite():
+                raise InputError(f"Training diverged at step {self.steps}. Lower --learning-rate.")
+            if not batch.turn:
+                self._gaps.observe(batch, result[1:].view(len(batch.slide), -1, 4).numpy())
         self.steps += 1
 
-    @torch.no_grad()
     def quality(self, batches: Sequence[Batch]) -> float:
-        """Soft Dice, pooled over the batches and averaged over the classes."""
-        self.network.eval()
         # Held-out slides are taken to be outlined as thoroughly as the others.
-        usual = torch.from_numpy(self.gaps.penalties().mean(0, keepdims=True)).to(self._device)
-        sums = []
-        for batch in batches:
-            pixels, *targets = (torch.from_numpy(part).to(self._device) for part in batch[:5])
-            sums.append(loss_terms(self._card, self._logits(pixels), Targets(*targets), usual)[1])
-        return float(soft_dice(torch.stack(sums).sum(0)))
+        usual = torch.from_numpy(self._gaps.penalties().mean(0, keepdims=True))
+        return dice_on(batches, self._card, self._descent.answer, usual)
 
-    def _descend_once(
-        self,
-        pixels: Tensor,
-        cover: Tensor,
-        known: Tensor,
-        assumed: Tensor,
-        depth: Tensor,
-        penalties: Tensor,
-    ) -> Tensor:
-        """Returns the loss and then the tallies of look-alikes, to be fetched in one go."""
-        self.network.train()
-        self.network.encoder.train(self._recipe.batch_norm)
-        logits, targets = self._logits(pixels), Targets(cover, known, assumed, depth)
-        entropy, sums = loss_terms(self._card, logits, targets, penalties)
-        loss = entropy + 1 - soft_dice(sums)
-        self._optimiser.zero_grad()
-        loss.backward()
-        self._optimiser.step()
-        tallies = look_alike_tallies(self._card, logits, targets)
-        return torch.cat([loss.detach()[None], tallies.flatten()])
+    def close(self) -> None:
+        if self._team:
+            self._team.close()
 
-    def _logits(self, pixels: Tensor) -> Tensor:
-        with torch.autocast(self._device, torch.bfloat16, self._half, cache_enabled=False):
-            logits: Tensor = self.network(pixels)
-        return logits.float().contiguous()
+    def _step_alone(self, supply: Supply, progress: float) -> tuple[list[Batch], list[Tensor]]:
+        while True:
+            batch = supply.take()
+            with suppress(torch.OutOfMemoryError):
+                return [batch], [self._descent.step(self._task(batch, progress)).cpu()]
+            if (size := len(batch.pixels) // 2) < _SMALLEST_BATCH:
+                raise InputError(
+                    "The GPU ran out of memory. Lower --patch-size, or use --device cpu."
+                )
+            log.info("The GPU has too little memory for that batch. Trying %d patches.", size)
+            self._descent.forget_shapes()
+            supply.halve()
+
+    def _task(self, batch: Batch, progress: float) -> Task:
+        parts = *batch[:5], self._gaps.penalties()[batch.slide], batch.turn, progress
+        return Task(*(torch.from_numpy(np.asarray(part)) for part in parts))
 
 
-def _has_bfloat16(device: str) -> bool:
-    """Emulated bfloat16 is slower than full precision."""
-    if device == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
-
-
-def _freeze_depthwise_filters(encoder: nn.Module) -> None:
-    """They hold few of the weights, but on a processor their gradients are slow."""
-    for layer in encoder.modules():
-        if isinstance(layer, nn.Conv2d) and layer.groups > 1:
-            layer.requires_grad_(False)
+def dice_on(
+    batches: Sequence[Batch],
+    card: ModelCard,
+    answer: Callable[[Tensor], Tensor],
+    penalties: Tensor | None = None,
+) -> float:
+    """Soft Dice, pooled over the batches and averaged over the classes."""
+    sums = []
+    for batch in batches:
+        pixels, *targets = map(torch.from_numpy, batch[:5])
+        sums.append(loss_terms(card, answer(pixels).cpu(), Targets(*targets), penalties)[1])
+    return float(soft_dice(torch.stack(sums).sum(0)))

@@ -28,7 +28,10 @@ class Recipe:
             decide.
         patch_size: The side of a training patch, in working pixels. It is rounded up to 32.
             The default is 224, or 128 for cells.
-        batch_size: Patches per step. The default is 8 on a processor and 32 on a GPU.
+        batch_size: Patches per step. The default is 8 on a processor and 32 on a GPU, where it
+            is halved until it fits.
+        processes: How many GPUs share the training, each with a batch of its own at every step.
+            Without a GPU, so many processes share the cores.
         learning_rate: The peak rate of the AdamW optimiser. The default depends on the network.
         learning_rate_start: The rate at the first step.
         end_learning_rate: The rate at the last step.
@@ -41,8 +44,8 @@ class Recipe:
             0.15, or 0.3 for cells.
         scale_jitter: How far the scale is varied, as a share each way.
         batch_norm: Let the encoder's batch statistics follow the slides.
-        train_all_layers: Also train the light networks' depthwise filters, which makes a
-            step on a processor much slower.
+        train_all_layers: Also train the light networks' depthwise filters and first layers,
+            which makes a step on a processor much slower.
         init_last_layer: With --start-from, forget the earlier model's classes.
         object_share: The share of patches placed on an outline, split evenly over the classes.
         glass_share: The share of patches placed on glass. The rest lie anywhere in the tissue.
@@ -54,6 +57,7 @@ class Recipe:
     touching: Literal["auto", "yes", "no"] = "auto"
     patch_size: Annotated[int, Field(ge=64, le=2048), AfterValidator(_aligned)] | None = None
     batch_size: Annotated[int, Field(ge=2, le=1024)] | None = None
+    processes: Annotated[int, Field(ge=1, le=64)] = 1
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
     learning_rate_start: Share = 1e-5
     end_learning_rate: Share = 0.0

@@ -9,6 +9,8 @@ from histoloop.models.card import ModelCard, SlideRecord
 from histoloop.training.example import Example
 
 _TRIES = 100
+# Each is opened at the start and segmented at the end, within the training's budget.
+_MOST_HELD_OUT = 12
 # With fewer corrected slides than this, people expect each correction to be learned.
 _CORRECTED_TO_SPARE_ONE = 4
 
@@ -30,6 +32,7 @@ def hold_out(
         [[sum(len(e.objects.get(name, ())) for e in group) for name in classes] for group in groups]
     )
     candidates = _candidates(groups, [bool(row.any()) for row in counts], parent)
+    share = min(share, _MOST_HELD_OUT / len(examples))
     size = min(len(candidates), max(1, round(share * len(groups)))) if share else 0
     # What the parent was scored on stays held out, so that rounds can be compared.
     kept = [i for i in candidates if parent and any(map(parent.held_out, _prints(groups[i])))]

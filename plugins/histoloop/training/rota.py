@@ -1,0 +1,59 @@
+"""Which slides patches come from. Of a large cohort only some are open, and they take turns."""
+
+import itertools
+import weakref
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from histoloop.training.patches import Patches
+from histoloop.training.sources import Source
+
+_OPEN_SLIDES = 48
+# With fewer to spare, a slide could come round again while its last batches are being read.
+_SPARE_SLIDES = 16
+_FIRST_SLIDES = 8
+_OPENED_AHEAD = 2
+# Opening a slide and mapping its tissue costs about as much as reading this many patches.
+_PATCHES_PER_TURN = 64
+
+
+def rota(
+    patches: Patches, *, batch_size: int, repeatable: bool
+) -> Generator[tuple[Source, ...], None, None]:
+    """Yield the open slides for each batch, endlessly.
+
+    Unless that must be repeatable, nothing waits for a slide once the first few are open.
+    """
+    count = len(patches.examples)
+    takes_turns = count > _OPEN_SLIDES + _SPARE_SLIDES
+    places = _OPEN_SLIDES if takes_turns else count
+    order = np.random.default_rng(patches.seed).permutation(count).tolist()
+    coming = itertools.cycle(order) if takes_turns else iter(order)
+    opener = ThreadPoolExecutor(1)
+    try:
+        opening = deque(
+            opener.submit(patches.open, i) for i in itertools.islice(coming, places + _OPENED_AHEAD)
+        )
+        current: deque[Source] = deque()
+        needed, taken = places if repeatable else min(places, _FIRST_SLIDES), 0
+        while True:
+            while len(current) < needed or (len(current) < places and opening[0].done()):
+                current.append(opening.popleft().result())
+            is_due = takes_turns and len(current) == places and taken >= _PATCHES_PER_TURN
+            if is_due and (repeatable or opening[0].done()):
+                current.append(opening.popleft().result())
+                opening.append(opener.submit(patches.open, next(coming)))
+                _retire(current.popleft())
+                taken = 0
+            taken += batch_size
+            yield tuple(current)
+    finally:
+        opener.shutdown(cancel_futures=True)
+
+
+def _retire(source: Source) -> None:
+    """Its slide is given up once no batch is being read from it."""
+    weakref.finalize(source, source.example.release)
