@@ -98,7 +98,8 @@ def test_a_budget_in_minutes_is_mostly_spent_on_steps_and_not_overrun(folder, mo
     monkeypatch.setattr("histoloop.jobs.train.time", clock)
     monkeypatch.setattr(fitting, "time", clock)
 
-    def ten_second_step(learner, *_):
+    def ten_second_step(learner, supply, _):
+        supply.take()
         learner.steps += 1
         clock.now += 10
 

@@ -1,7 +1,6 @@
 """The end of training: check the saved model, set its thresholds and put its scores in its card."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from histoloop.analysis.evaluation import pool
 from histoloop.analysis.findings import Findings
@@ -11,7 +10,7 @@ from histoloop.inference.finds import Filters
 from histoloop.inference.tiles import Engine
 from histoloop.jobs.scoring import find_against_truth
 from histoloop.models.card import ClassScore, Comparison, ModelCard
-from histoloop.models.cpu import OpenVinoPredictor
+from histoloop.models.cpu import OpenVinoPredictor, exact_runner
 from histoloop.models.export import check_export
 from histoloop.models.file import Model, write_model
 from histoloop.models.gpu import CANVAS_STEP_PX
@@ -78,10 +77,9 @@ def _check_on_an_outline(model: Model, engine: Engine, example: Example) -> None
     column, row = int(point.x / x), int(point.y / y)
     window = Window(column, row, column, row).grown(CANVAS_STEP_PX // 2)
     pixels = example.open().read(window, model.card.mpp)
-    # The graph in integers has had checks of its own, and the plain one runs on other processors.
-    check_export(
-        model, OpenVinoPredictor(replace(model, integer_graph=None), engine.threads), pixels
-    )
+    # In full precision, any difference is the graph's. The one in integers has had its own checks.
+    exact = exact_runner(model.graph)
+    check_export(model, lambda pixels: exact(pixels)[0][0], pixels)
     if not isinstance(engine.predictor, OpenVinoPredictor):
         check_export(model, engine.predictor, pixels)
 

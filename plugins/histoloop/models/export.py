@@ -3,6 +3,7 @@
 import copy
 import io
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,6 @@ import torch
 from histoloop.core.arrays import Floats, Pixels
 from histoloop.models.card import ModelCard
 from histoloop.models.file import Model, write_model
-from histoloop.models.runtime import Predictor
 from histoloop.models.weights import restore_network
 
 # Half precision moves the odd probability by a few hundredths; a wrong graph moves most by tenths.
@@ -45,7 +45,7 @@ def exact_logits(model: Model, pixels: Pixels) -> Floats:
     return logits
 
 
-def check_export(model: Model, predictor: Predictor, pixels: Pixels) -> None:
+def check_export(model: Model, predictor: Callable[[Pixels], Floats], pixels: Pixels) -> None:
     """Raise if a runtime and torch in full precision disagree on these pixels."""
     if not agree(predictor(pixels), exact_logits(model, pixels)):
         raise RuntimeError(f"The runtime differs from torch on {model.path}.")
