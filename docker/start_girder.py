@@ -23,4 +23,5 @@ prepare = [sys.executable, str(Path(__file__).with_name("prepare.py"))]
 if status := subprocess.run(prepare, input=json.dumps(wanted), text=True, check=False).returncode:
     sys.exit(status)
 host = os.environ["HISTOLOOP_LISTEN"]
-os.execvp("girder", ["girder", "serve", "--host", host, "--port", str(urlsplit(api).port)])
+girder = [sys.executable, str(Path(__file__).with_name("run_girder.py"))]
+os.execv(sys.executable, [*girder, "serve", "--host", host, "--port", str(urlsplit(api).port)])

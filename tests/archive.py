@@ -4,11 +4,12 @@ import json
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +48,23 @@ def eventually(condition, seconds=120):
     return result
 
 
+def descendants(process):
+    """Process ids, from the kernel's list."""
+    children = []
+    # A process or a thread may end while it is looked at.
+    with suppress(OSError):
+        for path in Path(f"/proc/{process}/task").glob("*/children"):
+            with suppress(OSError):
+                children += map(int, path.read_text().split())
+    return [found for child in children for found in (child, *descendants(child))]
+
+
+def command_of(process):
+    with suppress(OSError):
+        return Path(f"/proc/{process}/cmdline").read_text()
+    return ""
+
+
 @dataclass
 class Archive:
     home: Path
@@ -59,14 +77,34 @@ class Archive:
         client.authenticate(login, password)
         return client
 
+    def processes(self, word):
+        return [own for own in descendants(self.process.pid) if word in command_of(own)]
+
+    def kill_a_busy_worker(self):
+        """With SIGKILL, and with a plugin that has only just started."""
+        old = set(self.processes("SegmentWSI"))
+        plugin, *_ = eventually(lambda: set(self.processes("SegmentWSI")) - old)
+        os.killpg(os.getpgid(plugin), signal.SIGKILL)
+
+    def jobs_by_worker(self):
+        started = {}
+        for log in (self.home / "logs").glob("worker-*.log"):
+            jobs = re.findall(r"Starting job (\w+)", log.read_text())
+            started.setdefault(log.name.partition(".")[0], set()).update(jobs)
+        return started
+
+    @property
+    def database_socket(self):
+        (path,) = set(re.findall(r'"(/[^"]+\.sock)"', (self.home / "logs/mongodb.log").read_text()))
+        return Path(path)
+
     def undo_start(self, job):
         """As slicer_cli_web does, now and then, when it saves its copy of a job that is new."""
-        (path,) = set(re.findall(r'"(/[^"]+\.sock)"', (self.home / "logs/mongodb.log").read_text()))
         script = (
             "import sys, bson, pymongo; pymongo.MongoClient(sys.argv[1]).girder.job.update_one("
             "{'_id': bson.ObjectId(sys.argv[2])}, {'$set': {'status': 0}})"
         )
-        address = f"mongodb://{quote(path, safe='')}"
+        address = f"mongodb://{quote(str(self.database_socket), safe='')}"
         subprocess.run([PROGRAMS / "python/bin/python", "-c", script, address, job], check=True)
 
     @cached_property
@@ -155,6 +193,16 @@ class Person:
         routes = self.client.get("slicer_cli_web/docker_image")["histoloop"][VERSION]
         values = {"girderApiUrl": "", "girderToken": "", **settings}
         return self.client.post(routes[plugin]["run"].lstrip("/"), data=values)["_id"]
+
+    def submit_folder(self, model, **settings):
+        """As the panel does when a folder is chosen with the second button beside "Slide"."""
+        slides = {"inputImageFile": ".*", "inputImageFile_folder": self.study}
+        return self.submit("SegmentWSI", **slides, inputModelFile=model, **settings)
+
+    def jobs(self):
+        """Those that workers run, the oldest first."""
+        jobs = self.client.get("job", {"limit": 0, "sortdir": 1})
+        return [job for job in jobs if "batch" not in job["type"]]
 
     def job(self, identifier):
         job = self.client.get(f"job/{identifier}")

@@ -7,7 +7,7 @@ import sys
 import pytest
 from slicer_cli_web.cli_utils import as_model, get_cli_parameters
 
-from archive import CANCELLED, ERROR, RUNNING, SUCCESS, Person, eventually
+from archive import CANCELLED, ERROR, RUNNING, Person, eventually
 from histoloop import InputError, Recipe, read_model
 from histoloop.slicer.arguments import job_arguments, read_words
 from histoloop.slicer.plugins import PLUGINS, xml_file
@@ -119,25 +119,6 @@ def test_a_plugin_also_takes_paths_and_a_name_is_not_taken_for_progress(tmp_path
 
     assert "red-heatmap" in found(slide.with_suffix(".json"))
     assert result.stdout.count("<filter-progress>") == result.stdout.count("</filter-progress>") > 0
-
-
-def test_a_folder_runs_as_the_servers_own_batch(person, colour_model, tmp_path):
-    items = [person.upload(write_slide(tmp_path / f"{n}.tif", red=[ONE]))["itemId"] for n in "ab"]
-    model = person.upload(colour_model)["_id"]
-
-    person.submit(
-        "SegmentWSI", inputImageFile=".*", inputImageFile_folder=person.study, inputModelFile=model
-    )
-
-    def children():
-        jobs = [job for job in person.client.get("job") if "batch" not in job["type"]]
-        return len(jobs) == 2 and jobs
-
-    for job in eventually(children):
-        ended = person.outcome(job["_id"])
-        assert ended["status"] == SUCCESS and ended["progress"]["current"] == 1
-        assert "1 red, 0 blue" in ended["log"] and "<filter" not in ended["log"]
-    assert [len(person.layers(item)) for item in items] == [2, 2]
 
 
 def test_a_cancelled_training_stops_soon_and_keeps_its_best_model(archive, person, tmp_path):

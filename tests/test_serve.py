@@ -7,17 +7,10 @@ from pathlib import Path
 import pytest
 from girder_client import GirderClient, HttpError
 
-from archive import CANCELLED, Person, eventually, free_port, serving
+from archive import CANCELLED, Person, descendants, eventually, free_port, serving
 from histoloop import InputError
 from histoloop.server.programs import install
 from support import disc, run, write_slide
-
-
-def descendants(process):
-    """Process ids, from the kernel's list."""
-    lists = Path(f"/proc/{process}/task").glob("*/children")
-    children = [int(child) for path in lists for child in path.read_text().split()]
-    return [found for child in children for found in (child, *descendants(child))]
 
 
 def is_alive(process):

@@ -1,25 +1,19 @@
 """Outline structures on whole slides with a trained model."""
 
 import logging
-from dataclasses import asdict, dataclass, field
-from typing import Annotated, Literal
+from dataclasses import asdict
+from functools import partial
+from typing import Annotated
 
 from pydantic import Field
 
-from histoloop.core.errors import InputError, failures
-from histoloop.core.grid import Window
-from histoloop.core.layers import Layer
-from histoloop.core.scope import Scope
-from histoloop.inference.doubts import Doubts
+from histoloop.core.errors import InputError
+from histoloop.core.threads import core_count
 from histoloop.inference.finds import Filters
-from histoloop.inference.flow import check_scale, find_layers
-from histoloop.inference.ground import Ground
-from histoloop.inference.heatmaps import Heatmaps
-from histoloop.inference.tiles import Engine
 from histoloop.jobs.arguments import job
 from histoloop.jobs.asks import Ask
 from histoloop.jobs.engines import start_engine
-from histoloop.jobs.limits import Everywhere, Limits, MissingLayer, Outside, Within
+from histoloop.jobs.limits import Everywhere, Limits, Outside, Within
 from histoloop.jobs.options import (
     Location,
     MinArea,
@@ -33,47 +27,16 @@ from histoloop.jobs.options import (
     cases_in,
     load_model,
 )
+from histoloop.jobs.outcomes import Outcome as Outcome
+from histoloop.jobs.outcomes import SlidesFailed as SlidesFailed
+from histoloop.jobs.segment_here import segment_here
+from histoloop.jobs.segment_steps import Settings, Steps
 from histoloop.models.card import ALIGNMENT_PX
 from histoloop.models.runtime import Device
-from histoloop.slides.slide import Slide
-from histoloop.slides.tissue import map_tissue, without_skipping
-from histoloop.store.case import Case
-from histoloop.store.provenance import Run, stamped
+from histoloop.store.locations import is_address
+from histoloop.store.provenance import Run
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What became of one slide."""
-
-    slide: str
-    status: Literal["segmented", "already done", "failed"]
-    detail: str = ""
-    """Where the result is, or what went wrong."""
-    counts: dict[str, int] = field(default_factory=dict)
-
-
-class SlidesFailed(InputError):
-    """Some slides failed. The others were finished; `outcomes` has them all."""
-
-    def __init__(self, outcomes: list[Outcome]) -> None:
-        self.outcomes = outcomes
-        causes = [outcome.detail for outcome in outcomes if outcome.status == "failed"]
-        super().__init__(failures(causes, len(outcomes), "slides"))
-
-
-@dataclass(frozen=True)
-class _Settings:
-    """Everything but the model and the slide that decides the result."""
-
-    scale: Scale
-    filters: Filters
-    region: tuple[float, float, float, float] | None
-    heatmaps: bool
-    doubtful_places: int
-    skip_glass: bool
-    limits: Limits
 
 
 @job
@@ -91,6 +54,7 @@ def segment(
     *,
     model: ModelFile,
     output: Annotated[Location | None, Ask(None, kind="folder")] = None,
+    on_workers: Annotated[bool, Ask(None)] = False,
     region: Annotated[
         tuple[float, float, float, float] | None,
         Ask("Region", "Draw a box, or leave this as it is for the whole slide.", kind="region"),
@@ -122,6 +86,7 @@ def segment(
         source: A slide, or a folder of slides.
         model: A model file made by `train`.
         output: The folder for the results of local slides. By default they go beside them.
+        on_workers: Let the workers of the slides' server do the work, in a job for each slide.
         region: Only this box: left, top, width and height in the slide's pixels.
         within: Look only inside these layers, drawn or found, such as the cortex. The default is
             as the model was trained.
@@ -142,6 +107,7 @@ def segment(
     Raises:
         SlidesFailed: After the other slides are done, if any slide failed.
     """
+    arguments = dict(locals())
     if region and min(region[2:]) <= 0:
         raise InputError(
             "--region takes left, top, width and height; the last two must be positive."
@@ -150,77 +116,21 @@ def segment(
     scale, loaded = Scale(mpp, override_mpp), load_model(model)
     limits = Limits.of(within, outside, [] if everywhere else [loaded.card])
     limits.check_apart_from(loaded.card.class_names)
-    settings = _Settings(scale, filters, region, heatmaps, doubtful_places, skip_glass, limits)
-    cases = cases_in(source, output)
-    engine = start_engine(loaded, device=device, threads=threads, tile_size=tile_size)
-
+    settings = Settings(scale, filters, region, heatmaps, doubtful_places, skip_glass, limits)
     run = Run(loaded.sha256, loaded.name, asdict(settings))
+    steps = Steps(run, loaded.card, settings, threads or core_count())
+    cases = cases_in(source, output)
+    if on_workers:
+        # Local slides do without the server's client, which is slow to load.
+        from histoloop.jobs.segment_on_workers import plugin_values, segment_on_workers
+
+        return segment_on_workers(cases, steps, model, plugin_values(segment, arguments))
     log.info("Run %s, with %s.", run.id, loaded.name)
-
-    outcomes = []
-    for number, case in enumerate(cases, 1):
-        outcome = _attempt(case, run, engine, settings)
-        found = ", ".join(f"{count} {name}" for name, count in outcome.counts.items())
-        log.info("[%d/%d] %s: %s", number, len(cases), case.name, found or outcome.status)
-        outcomes.append(outcome)
-    if any(outcome.status == "failed" for outcome in outcomes):
-        raise SlidesFailed(outcomes)
-    return outcomes
-
-
-def _attempt(case: Case, run: Run, engine: Engine, settings: _Settings) -> Outcome:
-    try:
-        scope = settings.limits.scope(case.annotation_sets()) if settings.limits.names else None
-        # A corrected cortex calls for a new run.
-        key = run.key(case.fingerprint() + (scope.digest if scope else ""))
-        if place := case.finished(key):
-            return Outcome(case.name, "already done", place)
-        slide = settings.scale.open(case)
-        settings.scale.warn_if_unused(slide)
-        check_scale(slide.name, slide.pixel_size, engine.card.mpp)
-        area = _area(slide, settings.region)
-        layers = _segment_slide(slide, area, scope, engine, settings)
-        within = scope.within if scope else None
-        place = case.save_results(stamped(layers, run, job=key, area=area, within=within))
-    except MissingLayer as error:
-        return Outcome(case.name, "failed", f"{case.name}: {error}. --everywhere lifts the limit.")
-    except InputError as error:
-        return Outcome(case.name, "failed", str(error))
-    except Exception as error:
-        # Not the user's to fix, so the traceback is kept; the other slides still get their turn.
-        log.exception("%s failed unexpectedly.", case.name)
-        return Outcome(case.name, "failed", f"{case.name}: {error!r}")
-    finally:
-        case.release()
-    counts = {layer.name: len(layer.shapes) for layer in layers[: len(engine.card.classes)]}
-    return Outcome(case.name, "segmented", place, counts)
-
-
-def _segment_slide(
-    slide: Slide, area: Window, scope: Scope | None, engine: Engine, settings: _Settings
-) -> list[Layer]:
-    """The classes' layers come first."""
-    tissue = map_tissue(slide, threads=engine.threads)
-    if not settings.skip_glass:
-        tissue = without_skipping(tissue)
-    extras: list[Heatmaps | Doubts] = []
-    if settings.heatmaps:
-        extras.append(Heatmaps(engine.card, slide.pixel_size, area))
-    if settings.doubtful_places:
-        extras.append(Doubts(engine.card, slide.pixel_size, area, settings.doubtful_places))
-    ground = Ground(area, tissue, scope)
-    layers = find_layers(slide, engine, ground, settings.filters, [e.add for e in extras])
-    return layers + [layer for extra in extras for layer in extra.layers()]
-
-
-def _area(slide: Slide, region: tuple[float, float, float, float] | None) -> Window:
-    extent = slide.extent()
-    if region is None:
-        return extent
-    left, top, width, height = region
-    area = Window.around(left, top, left + width, top + height).within(extent)
-    if area.is_empty:
-        raise InputError(
-            f"--region lies outside {slide.name} ({extent.width} by {extent.height} pixels)."
+    if is_address(model) and loaded.card.training and not loaded.card.training.finished:
+        log.warning(
+            "The training of %s has not finished. If it is still going on, other jobs may get a "
+            "later state of the model; run them again when it is done.",
+            loaded.name,
         )
-    return area
+    engine = partial(start_engine, loaded, device=device, threads=threads, tile_size=tile_size)
+    return segment_here(cases, steps, engine)

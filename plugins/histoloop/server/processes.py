@@ -30,15 +30,27 @@ def alone_in(folder: Path) -> Iterator[None]:
         yield
 
 
-@dataclass(frozen=True)
+@dataclass
 class Service:
     name: str
     process: "subprocess.Popen[bytes]"
     log: Path
+    is_stopping: bool = False
 
     def check(self) -> None:
         if self.process.poll() is not None:
             raise InputError(f"{self.name} has stopped. The end of {self.log} says why.")
+
+    @property
+    def was_killed(self) -> bool:
+        return (self.process.poll() or 0) < 0
+
+    def ask_to_stop(self) -> None:
+        """Only once: a second signal would interrupt a training that is saving its model."""
+        if not self.is_stopping:
+            self.is_stopping = True
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGTERM)
 
     def wait_until(self, is_ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _START_S
@@ -54,7 +66,7 @@ def running(
     name: str, command: Sequence[str | Path], logs: Path, environment: Mapping[str, str]
 ) -> Iterator[Service]:
     """Run a program in a process group of its own, so that Ctrl-C stops services in order."""
-    log = logs / f"{name.lower()}.log"
+    log = logs / f"{name.lower().replace(' ', '-')}.log"
     with log.open("wb") as output:
         process = subprocess.Popen(
             command,
@@ -66,12 +78,13 @@ def running(
             start_new_session=True,
             preexec_fn=_end_with_parent if sys.platform == "linux" else None,
         )
+    service = Service(name, process, log)
     try:
-        yield Service(name, process, log)
+        yield service
     finally:
         try:
-            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, signal.SIGTERM)
+            service.ask_to_stop()
+            with suppress(subprocess.TimeoutExpired):
                 process.wait(_STOP_S)
         finally:
             with suppress(ProcessLookupError):

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
@@ -23,6 +23,7 @@ from histoloop.core.version import VERSION
 from histoloop.jobs.arguments import job
 from histoloop.jobs.asks import Ask
 from histoloop.jobs.options import Location
+from histoloop.server.crew import Crew
 from histoloop.server.demo_slides import load_demo_slides
 from histoloop.server.processes import Service, alone_in, running
 from histoloop.server.programs import INSIDE, Programs, install
@@ -45,6 +46,7 @@ def serve(
     *,
     home: Annotated[Location, Ask(None, kind="folder")] = "~/.histoloop",
     port: Annotated[int, Field(ge=1, le=65535), Ask(None)] = 8080,
+    workers: Annotated[int, Field(ge=1, le=256), Ask(None)] = 2,
     programs: Annotated[Location | None, Ask(None, None, False, "folder")] = None,
 ) -> None:
     """Run a Digital Slide Archive with the plugins, for this computer alone, until Ctrl-C.
@@ -54,6 +56,7 @@ def serve(
     Args:
         home: The folder for the slides, annotations, models and password.
         port: The port that the browser connects to.
+        workers: How many jobs run at a time, each in a worker of its own.
         programs: The folder for the server's programs. The default is inside --home.
     """
     home = Path(home).expanduser().absolute()
@@ -61,7 +64,7 @@ def serve(
     with explaining(home, "use"), alone_in(home), ExitStack() as stack:
         installed = install(Path(programs).expanduser() if programs else home / "programs")
         password = _password(home / "admin-password")
-        services = _start(stack, installed, home, port, password)
+        services = _start(stack, installed, home, port, password, workers)
         site = f"http://{_HOST}:{port}"
         page = load_demo_slides(site + API_ROOT, password, home / "demo-loaded")
         # A password on a terminal is gone with the window; one in a log is not.
@@ -76,8 +79,8 @@ def serve(
 
 
 def _start(
-    stack: ExitStack, programs: Programs, home: Path, port: int, password: str
-) -> list[Service]:
+    stack: ExitStack, programs: Programs, home: Path, port: int, password: str, workers: int
+) -> list[Service | Crew]:
     """MongoDB and Redis have no passwords, so they listen on sockets that only we can reach."""
     logs, database = home / "logs", home / "database"
     for folder in (logs, database):
@@ -124,13 +127,12 @@ def _start(
     plugins = {"image": f"histoloop:{VERSION}", "xml": xml}
     _prepare(programs, {**wanted, "plugins": plugins}, logs, environment)
     address = ["--host", _HOST, "--port", str(port), "--database", environment["GIRDER_MONGO_URI"]]
-    girder = start("Girder", programs.python.with_name("girder"), "serve", *address)
-    # Started last, it is stopped first, while a training can still save its model.
-    worker = start(
-        "Worker", programs.python, INSIDE / "worker.py", sys.executable, "-m", "histoloop"
-    )
+    girder = start("Girder", programs.python, INSIDE / "run_girder.py", "serve", *address)
+    # Started last, they are stopped first, while a training can still save its model.
+    crew = stack.enter_context(closing(Crew(programs, sockets, logs, environment)))
+    crew.start(workers)
     girder.wait_until(lambda: _is_listening(port))
-    return [*stores.values(), girder, worker]
+    return [*stores.values(), girder, crew]
 
 
 def _prepare(

@@ -1,6 +1,7 @@
 """Reading an item's layers, and storing a run so that nothing is lost, doubled or half there."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,9 +17,10 @@ from histoloop.core.layers import DOUBTS, HEATMAP_ENDING, Layer, Shape, name_key
 from histoloop.core.progress import report
 from histoloop.formats.context import Notes
 from histoloop.formats.dsa import dump_layer, to_layer
+from histoloop.store.girder.attempts import ATTEMPT, GOES_ON, REPLACES, attempts_in, stamp_of
 from histoloop.store.girder.connection import Record
 from histoloop.store.girder.resources import Resource, keep_private
-from histoloop.store.girder.runs import SortedLayers, Stored
+from histoloop.store.girder.runs import SortedLayers, Stored, StoredRun
 from histoloop.store.provenance import STAMP, digest, stamp_in, with_shapes, with_stamp
 
 # Girder 3 refuses a request over 100 MB, and the viewer stops editing a layer well before that.
@@ -38,7 +40,16 @@ class ItemAnnotations:
         self._saving = f"add annotations to {item.name!r}"
 
     def read(self) -> list[Stored]:
-        return [self._read(record["_id"]) for record in self._listing()]
+        """Without any run that stops partway down the slide, which would pass for all there is."""
+        listing = self._listing()
+        cut = [own for own in attempts_in(listing) if own.stops_within_a_class]
+        for attempt in cut:
+            log.warning(
+                "Run %s on %s is left out: its job was killed, or is still storing it.",
+                *(attempt.stamp.get("run"), self._item.name),
+            )
+        left_out = {record["_id"] for attempt in cut for record in attempt.records}
+        return [self._read(record["_id"]) for record in listing if record["_id"] not in left_out]
 
     def as_of(self) -> str:
         """It changes whenever a layer is added, saved or deleted."""
@@ -46,7 +57,7 @@ class ItemAnnotations:
 
     def records_without(self, key: str) -> list[Record]:
         """What the server lists of the layers that lack this attribute."""
-        return [record for record in self._listing() if not _stamp(record, key)]
+        return [record for record in self._listing() if not stamp_of(record, key)]
 
     def is_writable(self) -> bool:
         folder = self._item.record["folderId"]
@@ -60,27 +71,35 @@ class ItemAnnotations:
             )
 
     def has_run_of(self, job: str) -> bool:
-        """A run that was killed halfway, or that has lost a layer, does not count."""
-        parts: dict[tuple[Any, Any], set[Any]] = {}
-        for stamp in map(_stamp, self._listing()):
-            if stamp.get("job") == job:
-                parts.setdefault((stamp.get("run"), stamp.get("parts")), set()).add(
-                    stamp.get("part")
-                )
-        return any(len(present) == count for (_, count), present in parts.items())
+        """If it has, this also removes what a job that was killed just after storing it left."""
+        return self._settle(job, [])
+
+    def counts_of(self, job: str) -> Counter[str]:
+        """How many outlines each class of this job's result has."""
+        counts = Counter[str]()
+        for attempt in [own for own in attempts_in(self._listing(), job) if own.is_whole][-1:]:
+            for record in attempt.records:
+                counts[record["annotation"]["name"]] += record.get("_elementCount", 0)
+        return counts
 
     def add_run(self, layers: Sequence[Layer]) -> None:
-        """Store the layers, and only then remove the earlier ones that they make needless."""
-        before = self.read()
-        earlier = SortedLayers(before)
-        parts = [part for layer in layers for part in _parts(layer)]
-        facts = {"parts": len(parts), **earlier.facts_for_a_new_run()}
-        marked = [with_stamp(part, part=number, **facts) for number, part in enumerate(parts)]
-        others = self.add_all(marked, STAMP, Notes())
-        # Whoever saved something in the meantime may be working on the earlier run.
-        if {r["_id"]: r["_version"] for r in others} == {e.id: e.version for e in before}:
-            needless = {entry.id for entry in _superseded(earlier, layers)}
-            self.remove_untouched([record for record in others if record["_id"] in needless])
+        """Store the layers, and only then remove the earlier ones that they make needless.
+
+        Of jobs that store the same result at once, all succeed and one's layers stay.
+        """
+        job, listing = stamp_in(layers[0].attributes)["job"], self._listing()
+        attempts, before = attempts_in(listing, job), []
+        if attempts and attempts[-1].is_whole and self.has_run_of(job):
+            return
+        try:
+            before = [self._read(record["_id"]) for record in listing]
+            number = attempts[-1].number + 1 if attempts else 1
+            self.add_all(_marked_parts(layers, SortedLayers(before), number), STAMP, Notes())
+        except InputError:
+            # A job that outranks this one may have taken its layers for the remains of a dead one.
+            if not any(own.is_whole for own in attempts_in(self._listing(), job)):
+                raise
+        self._settle(job, before)
 
     def remove_untouched(self, records: Sequence[Record]) -> None:
         for record in records:
@@ -104,18 +123,35 @@ class ItemAnnotations:
                 self._post(b"".join([start, *elements, end]), key, layer.attributes[key])
                 counts.append(len(elements))
                 for record in self._listing() if private else ():
-                    mark = _stamp(record, key)
+                    mark = stamp_of(record, key)
                     if (mark.get("run"), mark.get("part")) == (run, number):
                         keep_private(self._connection, "annotation", record)
             others = self._confirm(key, run, counts)
         except BaseException:
             with suppress(InputError):
-                for record in self._listing():
-                    if _stamp(record, key).get("run") == run:
-                        self._remove_unless_changed(record)
+                ours = [own for own in self._listing() if stamp_of(own, key).get("run") == run]
+                self.remove_untouched(ours)
             raise
         report(stage, 1)
         return others
+
+    def _settle(self, job: str, known: Sequence[Stored]) -> bool:
+        """Whether the best try at a job's result is whole. If so, what it replaces is removed."""
+        attempts = attempts_in(listing := self._listing(), job)
+        if not attempts or not (best := attempts.pop()).is_whole:
+            return False
+        needless = {*best.replaces, *(own["_id"] for lower in attempts for own in lower.records)}
+        others = [own for own in listing if stamp_of(own).get("run") != best.stamp.get("run")]
+        if needless.isdisjoint(record["_id"] for record in others):
+            return True
+        read = {(entry.id, entry.version): entry for entry in known}
+        # A layer that cannot be read has just been removed by another job, which does the rest.
+        with suppress(InputError):
+            # Whatever people have saved up to now may be work on one of those runs.
+            now = [read.get((r["_id"], r["_version"])) or self._read(r["_id"]) for r in others]
+            needless &= {e.id for run in _untouched(SortedLayers(now)) for e in run.own}
+            self.remove_untouched([record for record in others if record["_id"] in needless])
+        return True
 
     def _listing(self) -> list[Record]:
         return list(self._connection.pages("annotation", self._reading, itemId=self._item.id))
@@ -147,7 +183,7 @@ class ItemAnnotations:
             return target
 
         def landed() -> Record | None:
-            marks = ((record, _stamp(record, key)) for record in self._listing())
+            marks = ((record, stamp_of(record, key)) for record in self._listing())
             ours = (mark["run"], mark["part"])
             return next((r for r, m in marks if (m.get("run"), m.get("part")) == ours), None)
 
@@ -158,7 +194,7 @@ class ItemAnnotations:
         others: list[Record] = []
         found: dict[int, Record] = {}
         for record in self._listing():
-            mark = _stamp(record, key)
+            mark = stamp_of(record, key)
             if mark.get("run") != run:
                 others.append(record)
             elif found.setdefault(mark["part"], record) is not record:
@@ -185,10 +221,6 @@ class ItemAnnotations:
             )
 
 
-def _stamp(record: Record, key: str = STAMP) -> Mapping[str, Any]:
-    return stamp_in(record.get("annotation", {}).get("attributes"), key)
-
-
 def in_portions(shapes: tuple[Shape, ...]) -> list[tuple[Shape, ...]]:
     """At least one portion, each small enough to send and to edit."""
     geometries = np.array([shape.geometry for shape in shapes], dtype=object)
@@ -207,19 +239,35 @@ def _parts(layer: Layer) -> list[Layer]:
             "across the slide; show a few at a time.",
             *(layer.name, count),
         )
-    return [
+    *bands, last = (
         with_shapes(replace(layer, description=f"{layer.description} Band {n} of {count}."), own)
         for n, own in enumerate(portions, 1)
-    ]
+    )
+    return [*(with_stamp(band, **{GOES_ON: True}) for band in bands), last]
+
+
+def _marked_parts(layers: Sequence[Layer], earlier: SortedLayers, attempt: int) -> list[Layer]:
+    parts = [part for layer in layers for part in _parts(layer)]
+    facts = {
+        "parts": len(parts),
+        ATTEMPT: attempt,
+        REPLACES: [entry.id for entry in _superseded(earlier, layers)],
+        **earlier.facts_for_a_new_run(),
+    }
+    return [with_stamp(part, part=number, **facts) for number, part in enumerate(parts)]
+
+
+def _untouched(sorted_layers: SortedLayers) -> list[StoredRun]:
+    return [run for run in sorted_layers.runs if not run.reviews and not run.is_edited()]
 
 
 def _superseded(sorted_layers: SortedLayers, layers: Sequence[Layer]) -> Iterator[Stored]:
     """The layers of untouched runs whose classes the new run has found anew, over their area."""
     names = {name_key(layer.name) for layer in layers} - {DOUBTS}
     area = shapely.box(*stamp_in(layers[0].attributes)["area"])
-    for run in sorted_layers.runs:
+    for run in _untouched(sorted_layers):
         earlier = stamp_in(run.own[0].layer.attributes).get("area")
-        if not earlier or run.reviews or run.is_edited() or not area.covers(shapely.box(*earlier)):
+        if not earlier or not area.covers(shapely.box(*earlier)):
             continue
         keys = [name_key(entry.layer.name).removesuffix(HEATMAP_ENDING) for entry in run.own]
         if names.intersection(keys):

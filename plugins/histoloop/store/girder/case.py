@@ -51,6 +51,10 @@ class GirderCase:
         self._lock = threading.Lock()
         self._read_as_of = ""
 
+    @property
+    def item(self) -> Resource:
+        return self._item
+
     def fingerprint(self) -> str:
         return self._fingerprint
 

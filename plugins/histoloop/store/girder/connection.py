@@ -1,7 +1,6 @@
 """Talking to Girder: signing in, retries that cannot duplicate, and plain errors."""
 
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
@@ -12,6 +11,7 @@ from urllib.parse import urlsplit
 import requests
 from girder_client import GirderClient, HttpError
 
+from histoloop.core import background
 from histoloop.core.errors import InputError
 
 Record: TypeAlias = dict[str, Any]
@@ -122,7 +122,7 @@ class Connection:
                 if is_refusal or (pause := next(pauses, None)) is None:
                     # The library's own message may hold the whole request.
                     raise InputError(f"Cannot {doing}: {self._cause(error)}") from None
-            time.sleep(pause)
+            background.pause(pause)
 
     def sign_in(self, environment: Mapping[str, str]) -> None:
         """With neither a token nor a key, only what is public can be read."""

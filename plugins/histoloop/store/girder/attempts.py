@@ -1,0 +1,65 @@
+"""Several tries at storing one result on a slide: at once, or after one was killed.
+
+Girder has neither locks nor transactions, so tries are ranked, and each outranks all that it has
+seen. A try is removed only for a whole one of higher rank. So the best whole one always stays.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from histoloop.store.girder.connection import Record
+from histoloop.store.provenance import STAMP, stamp_in
+
+ATTEMPT, REPLACES, GOES_ON = "attempt", "replaces", "goes_on"
+"""Keys of a run's stamp: its rank; the ids of the layers that it makes needless; and a mark on a
+layer whose class goes on in the next."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    records: list[Record]
+    """Its layers, as the server lists them."""
+
+    @property
+    def stamp(self) -> Mapping[str, Any]:
+        return stamp_of(self.records[0])
+
+    @property
+    def number(self) -> int:
+        number = self.stamp.get(ATTEMPT)
+        return number if isinstance(number, int) else 0
+
+    @property
+    def replaces(self) -> list[str]:
+        identifiers = self.stamp.get(REPLACES)
+        return list(map(str, identifiers)) if isinstance(identifiers, list) else []
+
+    @property
+    def is_whole(self) -> bool:
+        """One that was killed halfway, or that has lost a layer, is not."""
+        present = {str(stamp_of(record).get("part")) for record in self.records}
+        return len(present) == self.stamp.get("parts")
+
+    @property
+    def stops_within_a_class(self) -> bool:
+        """Its outlines end partway down the slide, and nobody has worked on them."""
+        is_untouched = all(record["created"] == record["updated"] for record in self.records)
+        last = max(self.records, key=lambda record: record["created"])
+        return is_untouched and not self.is_whole and bool(stamp_of(last).get(GOES_ON))
+
+
+def attempts_in(records: Iterable[Record], job: str | None = None) -> list[Attempt]:
+    """A slide's runs, or those of one job's key, in rising rank."""
+    runs = defaultdict(list)
+    for record in records:
+        if (stamp := stamp_of(record)) and job in (None, stamp.get("job")):
+            runs[str(stamp.get("run"))].append(record)
+    attempts = [Attempt(runs[run]) for run in sorted(runs)]
+    # Runs from before there were ranks all have the number 0.
+    return sorted(attempts, key=lambda own: (own.number, not own.number and own.is_whole))
+
+
+def stamp_of(record: Record, key: str = STAMP) -> Mapping[str, Any]:
+    return stamp_in(record.get("annotation", {}).get("attributes"), key)
