@@ -80,11 +80,18 @@ class Archive:
     def processes(self, word):
         return [own for own in descendants(self.process.pid) if word in command_of(own)]
 
-    def kill_a_busy_worker(self):
-        """With SIGKILL, and with a plugin that has only just started."""
-        old = set(self.processes("SegmentWSI"))
-        plugin, *_ = eventually(lambda: set(self.processes("SegmentWSI")) - old)
-        os.killpg(os.getpgid(plugin), signal.SIGKILL)
+    def doom_a_worker(self):
+        """Hold up its next job. The function that is returned waits for that, and sends SIGKILL."""
+        (worker,) = eventually(lambda: self.processes("jobs/worker-1"))
+        note, old = self.database_socket.with_name("jobs") / "worker-1", set(descendants(worker))
+        (plugin,) = eventually(lambda: set(descendants(worker)) - (old if note.exists() else set()))
+        os.kill(plugin, signal.SIGSTOP)
+
+        def kill():
+            eventually(lambda: note.exists() and note.read_text())
+            os.killpg(worker, signal.SIGKILL)
+
+        return kill
 
     def jobs_by_worker(self):
         started = {}

@@ -33,7 +33,7 @@ def share_a_cohort_and_kill_a_worker(archive, person, model, count, drafts):
 
     person.submit_folder(file)
     eventually(lambda: len(person.jobs()) >= count // 2, 30 * count)
-    archive.kill_a_busy_worker()
+    archive.doom_a_worker()()
     jobs = ended_jobs(person, count)
 
     (killed,) = [job for job in jobs if job["status"] != SUCCESS]

@@ -2,19 +2,22 @@
 
 import json
 import random
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
-from archive import CANCELLED, ERROR, SUCCESS, Person, eventually
+from archive import CANCELLED, ERROR, PROGRAMS, SUCCESS, Person, eventually
 from cohorts import ended_jobs, results, share_a_cohort_and_kill_a_worker, upload_cohort
 from histoloop import InputError, SlidesFailed, reporting_to, segment
+from histoloop.core.background import pause
 from histoloop.core.layers import Layer, Shape
 from histoloop.jobs import segment_on_workers
 from histoloop.jobs.options import cases_in
 from histoloop.jobs.segment_on_workers import plugin_values
+from histoloop.server.programs import INSIDE
 from histoloop.slicer.arguments import job_arguments
 from histoloop.slicer.settings import settings_of
 from histoloop.store.girder import annotations, workers
@@ -54,7 +57,7 @@ def test_a_folders_address_gets_one_model_past_a_bad_slide_and_a_killed_worker(
     original, other = model.read_bytes(), write_colour_model(tmp_path / "x", names=("x", "y"))
 
     with ThreadPoolExecutor() as pool, pytest.raises(SlidesFailed) as caught:
-        killing = pool.submit(archive.kill_a_busy_worker)
+        killing = pool.submit(archive.doom_a_worker())
         with reporting_to(lambda *_: model.write_bytes(other.read_bytes())):
             segment(person.address(), **settings)
     killing.result()
@@ -147,6 +150,36 @@ def test_every_setting_reaches_the_plugin():
         "outside": ["µ"],
         "device": "cpu",
     }
+
+
+def test_segmenting_jobs_that_run_together_share_the_cores(archive, tmp_path):
+    program = (
+        "import os, pathlib, runpy, sys; os.sched_getaffinity = lambda _: range(16);"
+        "share = runpy.run_path(sys.argv[1])['_with_a_share_of_the_cores'];"
+        "[print(*share(own.split(','), pathlib.Path.cwd())) for own in sys.argv[2:]]"
+    )
+    jobs = ["SegmentWSI,--threads,,a", "SegmentWSI,a", "SegmentWSI,--threads,9,a", "TrainNetwork,a"]
+    for worker in "123":
+        (tmp_path / worker).touch()
+
+    command = [PROGRAMS / "python/bin/python", "-c", program, INSIDE / "worker.py", *jobs]
+    lines = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+
+    assert lines[-4:] == [*(f"SegmentWSI --threads {n} a" for n in (6, 6, 9)), "TrainNetwork a"]
+
+
+def test_ctrl_c_between_two_layers_takes_the_first_off(person, colour_model, tmp_path, monkeypatch):
+    (item,), post = upload_cohort(person, 1, tmp_path), ItemAnnotations._post
+    monkeypatch.setattr(ItemAnnotations, "_post", lambda *given: post(*given) or pause(60))
+
+    def interrupt(stage, _):
+        if stage.startswith("Saving"):
+            eventually(lambda: person.layers(item))
+            raise KeyboardInterrupt
+
+    with reporting_to(interrupt), pytest.raises(KeyboardInterrupt):
+        segment(person.address(), model=colour_model)
+    assert not person.layers(item)
 
 
 class Killed(BaseException):

@@ -64,6 +64,7 @@ def segment_on_workers(
         raise InputError("--on-workers needs the address of a folder or slide on a server.")
     workers: Workers[_Errand] = Workers(slides[0].item.connection, _PLUGIN)
     dispatch = _Dispatch(workers, steps, model, values, Tally(len(slides)))
+    log.info("Handing out the slides, with %s. Stopping this cancels them.", steps.run.model_name)
     try:
         for index, case in enumerate(slides):
             dispatch.offer(index, case)

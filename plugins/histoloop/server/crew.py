@@ -45,7 +45,8 @@ class Crew:
                 worker.ask_to_stop()
 
     def _start(self, number: int) -> None:
-        plugin, note = [sys.executable, "-m", "histoloop"], self._notes / f"worker-{number}"
+        plugin = [sys.executable, "-m", "histoloop.cli.standby"]
+        note = self._notes / f"worker-{number}"
         command, stack = [self._python, INSIDE / "worker.py", note], ExitStack()
         worker = running(f"Worker {number}", [*command, *plugin], self._logs, self._environment)
         self._workers[number] = stack.enter_context(worker), stack

@@ -1,7 +1,7 @@
 """Girder's worker, with a process in place of each container. Runs in the server's environment.
 
 It runs one job at a time. Its arguments are a file to note that job in, in a folder that it shares
-with the other workers, and then the command that runs a plugin.
+with the other workers, and then the command that waits for a plugin's arguments on standard input.
 """
 
 import importlib
@@ -14,10 +14,12 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from celery.exceptions import Ignore
+from celery.signals import task_postrun, worker_ready
 from girder_worker.utils import JobManager, JobStatus, StateTransitionException
 from slicer_cli_web.girder_worker_plugin import direct_docker_run
 from slicer_cli_web.girder_worker_plugin.cli_progress import CLIProgressCLIWriter
@@ -39,6 +41,19 @@ def is_cancelled(task: Any) -> bool:
         with suppress(StateTransitionException):
             task.job_manager.updateStatus(JobStatus.RUNNING)
     return status in (JobStatus.CANCELING, JobStatus.CANCELED)
+
+
+@cache
+def _standby() -> "subprocess.Popen[bytes]":
+    """The process for the next job."""
+    pipe = subprocess.PIPE
+    return subprocess.Popen(sys.argv[2:], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
+
+
+def _stand_by(**_: object) -> None:
+    if _standby().poll() is not None:
+        _standby.cache_clear()
+        _standby()
 
 
 def run_plugin(task: Any, container_args: list[object], **_: object) -> None:
@@ -69,15 +84,12 @@ def _with_a_share_of_the_cores(arguments: list[str], notes: Path) -> list[str]:
 
 
 def _run(task: Any, arguments: list[str]) -> None:
-    environment = dict(os.environ)
-    # Any user of this computer can read a command line.
-    if "--girderToken" in arguments:
-        place = arguments.index("--girderToken") + 1
-        environment["GIRDER_TOKEN"], arguments[place] = arguments[place], ""
-    with subprocess.Popen(
-        sys.argv[2:] + arguments, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    ) as process:
+    _stand_by()
+    with _standby() as process:
         try:
+            assert process.stdin
+            process.stdin.write(json.dumps(arguments).encode() + b"\n")
+            process.stdin.close()
             _follow(task, process)
         except BaseException:
             process.terminate()
@@ -131,6 +143,8 @@ def main() -> None:
     stock.CeleryAppInfo["threads_pool"] = True
     # Redis would hand a job to a second worker once it had run for an hour.
     stock.app.conf.broker_transport_options = {"visibility_timeout": _YEAR_S}
+    worker_ready.connect(_stand_by)
+    task_postrun.connect(_stand_by)
     _fail_the_job_of_a_killed_worker(note := Path(sys.argv[1]))
     # Unlike the others, this pool holds back no job that an idle worker could take, and asks for
     # the next as soon as one ends.

@@ -17,7 +17,14 @@ from histoloop.core.layers import DOUBTS, HEATMAP_ENDING, Layer, Shape, name_key
 from histoloop.core.progress import report
 from histoloop.formats.context import Notes
 from histoloop.formats.dsa import dump_layer, to_layer
-from histoloop.store.girder.attempts import ATTEMPT, GOES_ON, REPLACES, attempts_in, stamp_of
+from histoloop.store.girder.attempts import (
+    ATTEMPT,
+    GOES_ON,
+    REPLACES,
+    attempts_in,
+    stamp_of,
+    without_cut_runs,
+)
 from histoloop.store.girder.connection import Record
 from histoloop.store.girder.resources import Resource, keep_private
 from histoloop.store.girder.runs import SortedLayers, Stored, StoredRun
@@ -40,16 +47,8 @@ class ItemAnnotations:
         self._saving = f"add annotations to {item.name!r}"
 
     def read(self) -> list[Stored]:
-        """Without any run that stops partway down the slide, which would pass for all there is."""
-        listing = self._listing()
-        cut = [own for own in attempts_in(listing) if own.stops_within_a_class]
-        for attempt in cut:
-            log.warning(
-                "Run %s on %s is left out: its job was killed, or is still storing it.",
-                *(attempt.stamp.get("run"), self._item.name),
-            )
-        left_out = {record["_id"] for attempt in cut for record in attempt.records}
-        return [self._read(record["_id"]) for record in listing if record["_id"] not in left_out]
+        records = without_cut_runs(self._listing(), self._item.name)
+        return [self._read(record["_id"]) for record in records]
 
     def as_of(self) -> str:
         """It changes whenever a layer is added, saved or deleted."""
@@ -94,7 +93,9 @@ class ItemAnnotations:
         try:
             before = [self._read(record["_id"]) for record in listing]
             number = attempts[-1].number + 1 if attempts else 1
-            self.add_all(_marked_parts(layers, SortedLayers(before), number), STAMP, Notes())
+            parts = _marked_parts(layers, SortedLayers(before), number)
+            if not any(map(stamp_of, self.add_all(parts, STAMP, Notes()))):
+                return
         except InputError:
             # A job that outranks this one may have taken its layers for the remains of a dead one.
             if not any(own.is_whole for own in attempts_in(self._listing(), job)):

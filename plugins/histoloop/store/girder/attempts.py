@@ -4,8 +4,9 @@ Girder has neither locks nor transactions, so tries are ranked, and each outrank
 seen. A try is removed only for a whole one of higher rank. So the best whole one always stays.
 """
 
+import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,8 @@ from histoloop.store.provenance import STAMP, stamp_in
 ATTEMPT, REPLACES, GOES_ON = "attempt", "replaces", "goes_on"
 """Keys of a run's stamp: its rank; the ids of the layers that it makes needless; and a mark on a
 layer whose class goes on in the next."""
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,16 @@ def attempts_in(records: Iterable[Record], job: str | None = None) -> list[Attem
     attempts = [Attempt(runs[run]) for run in sorted(runs)]
     # Runs from before there were ranks all have the number 0.
     return sorted(attempts, key=lambda own: (own.number, not own.number and own.is_whole))
+
+
+def without_cut_runs(records: Sequence[Record], slide: str) -> list[Record]:
+    """A class that stops partway down the slide would pass for all there is."""
+    cut = [own for own in attempts_in(records) if own.stops_within_a_class]
+    for attempt in cut:
+        message = "Run %s on %s is left out: its job was killed, or is still storing it."
+        log.warning(message, attempt.stamp.get("run"), slide)
+    left_out = {record["_id"] for attempt in cut for record in attempt.records}
+    return [record for record in records if record["_id"] not in left_out]
 
 
 def stamp_of(record: Record, key: str = STAMP) -> Mapping[str, Any]:
