@@ -4,10 +4,11 @@ import itertools
 import weakref
 from collections import deque
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
+from histoloop.core.background import Background
 from histoloop.training.patches import Patches
 from histoloop.training.sources import Source
 
@@ -32,10 +33,11 @@ def rota(
     places = _OPEN_SLIDES if takes_turns else count
     order = np.random.default_rng(patches.seed).permutation(count).tolist()
     coming = itertools.cycle(order) if takes_turns else iter(order)
-    opener = ThreadPoolExecutor(1)
+    opener = Background()
     try:
         opening = deque(
-            opener.submit(patches.open, i) for i in itertools.islice(coming, places + _OPENED_AHEAD)
+            opener.submit(partial(patches.open, i))
+            for i in itertools.islice(coming, places + _OPENED_AHEAD)
         )
         current: deque[Source] = deque()
         needed, taken = places if repeatable else min(places, _FIRST_SLIDES), 0
@@ -45,13 +47,14 @@ def rota(
             is_due = takes_turns and len(current) == places and taken >= _PATCHES_PER_TURN
             if is_due and (repeatable or opening[0].done()):
                 current.append(opening.popleft().result())
-                opening.append(opener.submit(patches.open, next(coming)))
+                opening.append(opener.submit(partial(patches.open, next(coming))))
                 _retire(current.popleft())
                 taken = 0
             taken += batch_size
             yield tuple(current)
     finally:
-        opener.shutdown(cancel_futures=True)
+        opener.stop()
+        opener.join()
 
 
 def _retire(source: Source) -> None:
