@@ -11,8 +11,8 @@ from PIL import Image
 from histoloop import InputError
 from histoloop.core.grid import Window
 from histoloop.slides import opening
-from histoloop.slides.jpeg_reader import JpegReader
-from histoloop.slides.opening import open_slide
+from histoloop.slides.large_image_reader import LargeImageReader
+from histoloop.slides.opening import open_slide, scan_of
 from histoloop.slides.pyramid_writer import write_pyramid
 from histoloop.slides.synthetic import draw_biopsy
 from histoloop.slides.tissue import map_tissue
@@ -29,7 +29,7 @@ def biopsy(tmp_path_factory):
 
 
 def is_direct(slide):
-    return isinstance(slide.levels[0].read.keywords["tile_at"].func.__self__, JpegReader)
+    return slide.levels[0].reduced is not None
 
 
 def difference(first, second):
@@ -44,7 +44,7 @@ def reference(path, window):
 @pytest.mark.parametrize("mpp", [0.3, 0.5, 0.9, 1, 2, 3.3, 8, 64])
 def test_the_direct_reader_agrees_with_large_image_at_every_scale(biopsy, mpp, monkeypatch):
     direct = open_slide(biopsy)
-    monkeypatch.setattr(opening, "_agree", lambda *_: False)
+    monkeypatch.setattr(opening, "_pages_of", lambda _: [])
     general = open_slide(biopsy)
     window = direct.extent(mpp)
 
@@ -193,22 +193,27 @@ def test_a_lumen_is_not_skipped_and_the_tissue_area_is_close(tmp_path):
 
 @needs_shared
 @pytest.mark.parametrize(
-    ("name", "direct"),
+    ("name", "most"),
     [
-        ("kidney/train/slide03.tif", True),
-        ("vendor_slides/CMU-1-Small-Region.svs", True),
-        ("vendor_slides/aperio-j2k-ycbcr.svs", False),
-        ("vendor_slides/tcga-cr-7395-01a-01-ts1.svs", False),
-        ("vendor_slides/camelyon-jpeg.dcm", False),
-        ("vendor_slides/camelyon-j2k.dcm", False),
+        ("kidney/train/slide03.tif", 0.01),
+        ("vendor_slides/CMU-1-Small-Region.svs", 0.01),
+        # OpenJPEG and OpenSlide round differently on the way from YCbCr.
+        ("vendor_slides/aperio-j2k-ycbcr.svs", 0.7),
+        ("vendor_slides/tcga-cr-7395-01a-01-ts1.svs", 0.01),
+        ("typed_cells_svs/TCGA-5P-A9K0-01Z-00-DX1_1.svs", 0.01),
+        ("vendor_slides/camelyon-jpeg.dcm", 0.01),
+        ("vendor_slides/camelyon-j2k.dcm", 0.01),
     ],
 )
-def test_real_slides_read_as_large_image_reads_them(name, direct):
+def test_real_slides_read_as_large_image_reads_them(name, most):
     slide = open_slide(SHARED / name, mpp=1, override_mpp=True)
-    window = Window(700, 300, 1500, 1400).within(slide.extent())
+    window = Window(704, 304, 1504, 1408).within(slide.extent())
+    general = LargeImageReader(SHARED / name)
 
-    assert is_direct(slide) == direct
-    assert difference(slide.read(window, 1), reference(SHARED / name, window)) < 0.5
+    assert is_direct(slide)
+    assert difference(slide.read(window, 1), reference(SHARED / name, window)) < most
+    assert scan_of(SHARED / name)[:4] == general.scan()[:4]
+    assert open_slide(SHARED / name, mpp=9).pixel_size == (general.pixel_size or (9, 9))
 
 
 @needs_shared

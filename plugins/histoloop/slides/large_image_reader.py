@@ -12,15 +12,15 @@ from large_image.exceptions import TileSourceError
 from histoloop.core.arrays import Pixels
 from histoloop.core.errors import InputError
 from histoloop.core.grid import PixelSize, Scan, Window
+from histoloop.slides.glance import goes_to_openslide
 from histoloop.slides.scan import pixel_size_in, scan_in
-from histoloop.slides.slide import WHITE, Level, mosaic
+from histoloop.slides.slide import WHITE, Level, mosaic, on_white
 
 _MAX_PICTURE_PX = 8192
-_OPENSLIDE_SUFFIXES = {".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".scn", ".bif", ".vms"}
 
 
 class LargeImageReader:
-    """Reads colours as scanned, without ICC correction, like the direct JPEG reader."""
+    """Reads colours as scanned, without ICC correction, like the direct reader."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -96,10 +96,9 @@ class LargeImageReader:
                 f"{self._path} has {bands} channels of {pixels.dtype}. "
                 "Save it as an 8-bit or 16-bit colour or grey image."
             )
-        colour: Pixels = pixels[..., :3] if bands >= 3 else np.repeat(pixels[..., :1], 3, axis=2)
-        if bands in (2, 4) and pixels[..., -1].min() < WHITE:
-            opacity = pixels[..., -1:] / np.float32(WHITE)
-            colour = np.rint(colour * opacity + WHITE * (1 - opacity)).astype(np.uint8)
+        if bands < 3:
+            pixels = pixels[..., [0, 0, 0, 1][: bands + 2]]
+        colour: Pixels = pixels if bands % 2 else on_white(pixels)
         return colour
 
 
@@ -114,7 +113,7 @@ def _open_source(path: Path) -> Any:
     options = {"style": {"icc": False}, "noCache": True}
     name = str(path.absolute())
     # `large_image.open` imports every installed source first, which takes seconds.
-    if path.suffix.lower() in _OPENSLIDE_SUFFIXES and ".ome." not in path.name.lower():
+    if goes_to_openslide(path):
         import large_image_source_openslide
 
         with suppress(TileSourceError):

@@ -1,39 +1,44 @@
-"""Opening a slide file: refuse a truncated one, and take the fast reader where it is right."""
+"""Opening a slide file: refuse a broken one, and take the fast reader where it is right."""
 
 import hashlib
-import math
-import operator
-import struct
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+import time
+from collections.abc import Callable, Hashable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from tifffile import TiffFile, TiffFileError
+from cachetools import LRUCache
 
+from histoloop.core.arrays import Pixels
 from histoloop.core.errors import InputError
 from histoloop.core.files import explaining, printable_name
-from histoloop.core.grid import PixelSize, Scan
-from histoloop.slides.jpeg_reader import JpegReader
-from histoloop.slides.large_image_reader import LargeImageReader
+from histoloop.core.grid import PixelSize, Scan, Window
+from histoloop.slides.companions import suffix_of
+from histoloop.slides.direct_reader import direct_levels
+from histoloop.slides.glance import glance
+from histoloop.slides.page import Page, check_extent
 from histoloop.slides.slide import Level, Slide
+from histoloop.slides.slide_file import SlideFile
+from histoloop.slides.tiff_directories import MAGIC
+from histoloop.slides.tiff_pages import hamamatsu_centre, tiff_pages
 
-_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_TIFF_ERRORS = (TiffFileError, struct.error, IndexError, ValueError, TypeError)
-_HAMAMATSU_OFFSET_TAGS = (65422, 65423)
-_MAX_SIDE_PX = 2_000_000
+if TYPE_CHECKING:
+    from histoloop.slides.large_image_reader import LargeImageReader
+
 # Decoders round differently by a level or two; a wrong colour space or frame costs tens.
 _MAX_DISAGREEMENT = 3
+# Training opens its slides again and again. These were found to read right, and state this size.
+_CHECKED: LRUCache[Hashable, PixelSize | None] = LRUCache(1 << 14)
+_CHECKED_LOCK = threading.Lock()
+# A file younger than this may change again without its times showing it.
+_CLOCK_STEP_S = 2
 
 
 def open_slide(path: Path, *, mpp: float | None = None, override_mpp: bool = False) -> Slide:
     """Open a slide. `mpp` serves where the file states no pixel size, or if it overrides."""
-    direct = _direct_reader(path)
-    general = LargeImageReader(path)
-    levels = general.levels()
-    if max(levels[0].extent) > _MAX_SIDE_PX:
-        raise InputError(f"{path} is over the limit of {_MAX_SIDE_PX:,} pixels a side.")
-    pixel_size = general.pixel_size
+    levels, pixel_size = _levels_of(path)
+    check_extent(path, levels[0].extent)
     if mpp is not None and (override_mpp or pixel_size is None):
         pixel_size = PixelSize(mpp, mpp)
     if pixel_size is None:
@@ -41,18 +46,17 @@ def open_slide(path: Path, *, mpp: float | None = None, override_mpp: bool = Fal
             f"{path} does not state its pixel size. Give it in µm per pixel with --mpp "
             "(scanners use about 0.25 at 40x and 0.5 at 20x)."
         )
-    if direct and _agree(direct, levels[0]):
-        levels = direct.levels()
     return Slide(printable_name(path), pixel_size, levels)
 
 
 def scan_of(path: Path) -> Scan:
-    scan = LargeImageReader(path).scan()._replace(name=printable_name(path))
-    # A TIFF made from an NDPI file may keep these tags, which OpenSlide then passes over.
-    with suppress(*_TIFF_ERRORS, KeyError), TiffFile(path) as tiff:
-        across, down = (tiff.pages.first.tags[code].value for code in _HAMAMATSU_OFFSET_TAGS)
-        return scan._replace(centre_nm=scan.centre_nm or (float(across), float(down)))
-    return scan
+    """A slide's size, pixel size and place. Most TIFF slides give them without a tile decoded."""
+    file = SlideFile(path)
+    seen = glance(path) if _is_tiff(file) else None
+    scan = (seen.scan if seen else _large_image(path).scan())._replace(name=printable_name(path))
+    if scan.centre_nm or not _is_tiff(file):
+        return scan
+    return scan._replace(centre_nm=hamamatsu_centre(file))
 
 
 def fingerprint(size: int, read: Callable[[int, int], bytes]) -> str:
@@ -72,39 +76,60 @@ def file_fingerprint(path: Path) -> str:
         return fingerprint(path.stat().st_size, read)
 
 
-def _direct_reader(path: Path) -> JpegReader | None:
-    with explaining(path, "read"), path.open("rb") as file:
-        # NDPI only looks like a TIFF: its offsets are split, and it is one huge JPEG.
-        if file.read(4) not in _TIFF_MAGIC or path.suffix.lower() == ".ndpi":
-            return None
-        try:
-            with TiffFile(path) as tiff:
-                if _is_whole(tiff):
-                    return JpegReader(path, tiff)
-        except _TIFF_ERRORS as error:
-            raise InputError(f"{path} is truncated or damaged ({error}). Copy it again.") from error
-    raise InputError(f"{path} is truncated: part of the image lies past its end. Copy it again.")
+def _levels_of(path: Path) -> tuple[list[Level], PixelSize | None]:
+    """The direct reader's levels if they are what the viewer shows, or else large_image's."""
+    if not (pages := _pages_of(path)):
+        general = _large_image(path)
+        return general.levels(), general.pixel_size
+    direct, status = direct_levels(pages), pages[0].file.status
+    version = path.absolute(), status.st_ino, status.st_size, status.st_ctime_ns
+    with _CHECKED_LOCK:
+        if version in _CHECKED:
+            return direct, _CHECKED[version]
+    is_settled = time.time() - status.st_ctime > _CLOCK_STEP_S
+    window = pages[0].busiest_part()
+    seen = None if pages[0].has_strips else glance(path, window)
+    if seen and _agree(direct[0], Window(0, 0, *seen.scan[:2]), window, lambda _: seen.pixels):
+        pixel_size = seen.scan.pixel_size
+    else:
+        general = _large_image(path)
+        levels, pixel_size = general.levels(), general.pixel_size
+        if not _agree(direct[0], levels[0].extent, window, levels[0].read):
+            return levels, pixel_size
+    if is_settled:
+        with _CHECKED_LOCK:
+            _CHECKED[version] = pixel_size
+    return direct, pixel_size
 
 
-def _is_whole(tiff: TiffFile) -> bool:
-    pages = [*tiff.pages, *(tiff.pages.first.pages or ())]
-    for page in pages:
-        ends = map(operator.add, page.dataoffsets, page.databytecounts)
-        if max(ends, default=math.inf) > tiff.filehandle.size:
-            return False
-    # tifffile stops quietly at a link to a page that was cut off.
-    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
-    (link,) = struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))
-    return bool(link < tiff.filehandle.size) and (link == 0 or tiff.is_imagej)
+def _pages_of(path: Path) -> list[Page]:
+    # Some DICOM files are TIFF files too, and the viewer takes them for DICOM.
+    file = SlideFile(path)
+    if (suffix := suffix_of(path.name)) != ".dcm":
+        return tiff_pages(file) if _is_tiff(file) and suffix != ".ndpi" else []
+    from histoloop.slides.dicom_pages import dicom_pages
+
+    return dicom_pages(path)
 
 
-def _agree(direct: JpegReader, reference: Level) -> bool:
-    levels = direct.levels()
-    if not levels or levels[0].extent != reference.extent:
+def _is_tiff(file: SlideFile) -> bool:
+    return file.read(0, min(4, file.size)) in MAGIC
+
+
+def _large_image(path: Path) -> "LargeImageReader":
+    """Imported late, as that takes longer than a small job's reading."""
+    from histoloop.slides.large_image_reader import LargeImageReader
+
+    return LargeImageReader(path)
+
+
+def _agree(
+    direct: Level, extent: Window, window: Window, reference: Callable[[Window], Pixels]
+) -> bool:
+    if direct.extent != extent:
         return False
-    window = direct.busiest_tile()
-    expected = reference.read(window).astype(np.int16)
+    expected = reference(window).astype(np.int16)
     try:
-        return bool(np.abs(levels[0].read(window) - expected).mean() <= _MAX_DISAGREEMENT)
+        return bool(np.abs(direct.read(window) - expected).mean() <= _MAX_DISAGREEMENT)
     except InputError:
         return False

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -26,6 +27,8 @@ class Level:
     """Level-0 pixels per pixel of this level, across and down."""
     read: Callable[[Window], Pixels]
     """Reads a window that lies inside `extent`."""
+    reduced: Callable[[int], "Level"] | None = None
+    """This level, smaller by as much of a power of two as its reader can do cheaply."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Slide:
     name: str
     pixel_size: PixelSize
     levels: Sequence[Level]
-    """Level 0 first. Of two levels with one downsample, the earlier is the quicker."""
+    """Those that the file holds, level 0 first."""
 
     def extent(self, mpp: float | None = None) -> Window:
         """The whole slide, in pixels of `mpp` micrometres or else in level-0 pixels."""
@@ -65,6 +68,9 @@ class Slide:
         adequate = [level for level in self.levels if level.downsample[0] <= limit]
         level = max(adequate, key=lambda level: level.downsample[0])
         factor = 2 ** math.floor(math.log2(limit / level.downsample[0]))
+        if factor > 1 and level.reduced:
+            stored, level = level, level.reduced(factor)
+            factor //= round(level.downsample[0] / stored.downsample[0])
         return level if factor == 1 else _averaged(level, factor)
 
 
@@ -101,14 +107,11 @@ def _averaged(level: Level, factor: int) -> Level:
     chunk_px = max(1, _CHUNK_PX // factor)
 
     def read_chunk(window: Window) -> Pixels:
-        wanted = window.scaled(factor, factor)
-        stored = wanted.within(level.extent)
-        right, bottom = wanted.right - stored.right, wanted.bottom - stored.bottom
-        full = cv2.copyMakeBorder(level.read(stored), 0, bottom, 0, right, cv2.BORDER_REPLICATE)
-        size = (window.width, window.height)
-        return np.asarray(cv2.resize(full, size, interpolation=cv2.INTER_AREA), np.uint8)
+        return halved(level.read(window.scaled(factor, factor).within(level.extent)), factor)
 
     def read(window: Window) -> Pixels:
+        if max(window.width, window.height) <= chunk_px:
+            return read_chunk(window)
         pixels = np.empty((window.height, window.width, 3), np.uint8)
         for chunk in window.tiles(chunk_px, chunk_px):
             part = chunk.within(window)
@@ -117,6 +120,30 @@ def _averaged(level: Level, factor: int) -> Level:
 
     x, y = level.downsample
     return Level(level.extent.scaled(1 / factor, 1 / factor), (x * factor, y * factor), read)
+
+
+def halved(pixels: Pixels, factor: int) -> Pixels:
+    """Average by a power of two, repeating an odd last row or column.
+
+    OpenCV halves several times faster than it reduces by any other factor.
+    """
+    for _ in range(factor.bit_length() - 1):
+        down, across = pixels.shape[0] % 2, pixels.shape[1] % 2
+        even: Any = pixels
+        if down or across:
+            even = cv2.copyMakeBorder(pixels, 0, down, 0, across, cv2.BORDER_REPLICATE)
+        half = cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        pixels = np.asarray(half, np.uint8)
+    return pixels
+
+
+def on_white(rgba: Pixels) -> Pixels:
+    """RGB, with glass behind whatever is transparent."""
+    colour = np.asarray(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), np.uint8)
+    if rgba[..., 3].min() == WHITE:
+        return colour
+    opacity = rgba[..., 3:] / np.float32(WHITE)
+    return np.asarray(np.rint(colour * opacity + WHITE * (1 - opacity)), np.uint8)
 
 
 def mosaic(window: Window, width: int, height: int, tile_at: Callable[[Window], Pixels]) -> Pixels:

@@ -1,0 +1,202 @@
+"""Time the reading of each slide layout: layouts.py DATA [WIDTH HEIGHT].
+
+Each layout holds the same real tissue at 0.25 µm/px and is read whole, in windows of 1,280 px.
+Figures are level-0 Mpx per second of processor time, on one thread. "Decoder alone" is the
+library's call on chunks that are already in memory, at the reduction that the scale allows.
+"""
+
+import math
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import imagecodecs
+import large_image
+import numpy as np
+import pydicom
+import simplejpeg
+import tifffile
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from big_slide import BLOCK_PX, MPP, tissue_blocks
+from histoloop.slides.jpeg2000 import reduced_stream
+from histoloop.slides.opening import open_slide
+from multifile import write_dicom
+
+WINDOW_PX = 1280
+TILES = {"tile": (256, 256)}
+JPEG = {"compression": "jpeg", "compressionargs": {"level": 80}}
+# About as many bytes a pixel as the tissue of Aperio's files at quality 70.
+JPEG2000 = {"compression": 33005, "compressionargs": {"level": 36, "reversible": False}}
+APERIO = f"Aperio Image Library v12\n|AppMag = 40|MPP = {MPP}"
+
+
+class Row(NamedTuple):
+    layout: str
+    ours: float
+    get_region: float
+    decoder: float
+
+
+def tissue(data: Path, width: int, height: int) -> np.ndarray:
+    down, across = -(-height // BLOCK_PX), -(-width // BLOCK_PX)
+    blocks = tissue_blocks(data / "kidney/train", 8)
+    rows = [[blocks[(y * across + x) % len(blocks)] for x in range(across)] for y in range(down)]
+    return np.ascontiguousarray(np.vstack([np.hstack(row) for row in rows])[:height, :width])
+
+
+def write_tiff(path: Path, pixels: np.ndarray, factors=(1,), **options) -> list[Path]:
+    with tifffile.TiffWriter(path, bigtiff=True) as tiff:
+        for factor in factors:
+            level = cv2.resize(
+                pixels, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA
+            )
+            tiff.write(
+                level,
+                resolution=(1e4 / (MPP * factor),) * 2,
+                resolutionunit="CENTIMETER",
+                subfiletype=int(factor > 1 and path.suffix != ".svs"),
+                metadata=None,
+                **options,
+            )
+    return [path]
+
+
+def layouts(work: Path, pixels: np.ndarray):
+    """Yield a name, the files, the scale to read, and the level and reduction that it takes."""
+
+    def tiff(name, *factors, **options):
+        return write_tiff(work / name, pixels, factors or (1,), **options)
+
+    pyramid = tiff("pyramid.tif", 1, 4, 16, **TILES, **JPEG)
+    yield "JPEG pyramid", pyramid, 0.5, 0, 2
+    yield "JPEG pyramid, at 1.3 µm/px", pyramid, 1.3, 1, 1
+    yield "JPEG pyramid, at 0.7 µm/px", pyramid, 0.7, 0, 2
+    single = tiff("single.tif", **TILES, **JPEG)
+    yield "JPEG, one level, at 2 µm/px", single, 2, 0, 8
+    yield "JPEG, one level, overview at 8 µm/px", single, 8, 0, 8
+    aperio = tiff("aperio.svs", 1, 4, **TILES, **JPEG2000, description=APERIO)
+    yield "JPEG 2000", aperio, 0.5, 0, 2
+    yield "JPEG 2000, at 0.25 µm/px", aperio, 0.25, 0, 1
+    dicom = write_dicom(work / "dicom", "slide", pixels, MPP)
+    yield "DICOM", dicom, 0.5, 1, 1
+    yield "DICOM, at 0.25 µm/px", dicom, 0.25, 0, 1
+    deflate = {"compression": "zlib", "compressionargs": {"level": 1}, "predictor": True}
+    yield "Deflate tiles", tiff("deflate.tif", **TILES, **deflate), 0.5, 0, 1
+    yield "JPEG strips", tiff("jpeg-strips.tif", rowsperstrip=16, **JPEG), 0.5, 0, 2
+    lzw = tiff("lzw-strips.tif", rowsperstrip=8, compression="lzw", predictor=True)
+    yield "LZW strips", lzw, 0.5, 0, 1
+
+
+def decoder_alone(files: list[Path], level: int, shrink: int) -> Callable[[], None]:
+    if files[0].suffix == ".dcm":
+        tags = pydicom.dcmread(files[level])
+        frames = pydicom.encaps.generate_frames(
+            tags.PixelData, number_of_frames=tags.NumberOfFrames
+        )
+        chunks, (height, width), compression = list(frames), (tags.Rows, tags.Columns), 7
+    else:
+        with tifffile.TiffFile(files[0]) as tiff:
+            page = tiff.pages[level]
+            segments = tiff.filehandle.read_segments(page.dataoffsets, page.databytecounts)
+            chunks = [chunk for chunk, _ in segments]
+            (height, width), compression = page.chunks[:2], page.compression
+    if compression == 7:
+        size = {"min_height": height // shrink, "min_width": width // shrink}
+        decode = partial(simplejpeg.decode_jpeg, **size)
+    elif compression == JPEG2000["compression"]:
+        chunks = [reduced_stream(chunk, shrink)[0] for chunk in chunks]
+        decode = imagecodecs.jpeg2k_decode
+    else:
+        unpack = imagecodecs.lzw_decode if compression == 5 else imagecodecs.deflate_decode
+        buffer = np.empty((height, width, 3), np.uint8)
+
+        def decode(chunk):
+            unpack(chunk, out=buffer.reshape(-1))
+            imagecodecs.delta_decode(buffer, axis=1, out=buffer)
+
+    def run():
+        for chunk in chunks:
+            decode(chunk)
+
+    return run
+
+
+def windows_of(slide, mpp: float):
+    extent = slide.extent(mpp)
+    return [window.within(extent) for window in extent.tiles(WINDOW_PX, WINDOW_PX)]
+
+
+def ours(path: Path, mpp: float) -> Callable[[], None]:
+    """A slide that is opened anew has nothing in the cache."""
+    slide = open_slide(path)
+
+    def run():
+        for window in windows_of(slide, mpp):
+            slide.read(window, mpp)
+
+    return run
+
+
+def get_region(path: Path, mpp: float) -> Callable[[], None]:
+    large_image.config.setConfig("cache_backend", "python")
+    large_image.cache_util.cachesClear()
+    source = large_image.open(str(path), style={"icc": False})
+    slide = open_slide(path)
+
+    def run():
+        for window in windows_of(slide, mpp):
+            region = window.scaled(mpp / MPP, mpp / MPP).within(slide.extent())
+            output = {"maxWidth": window.width, "maxHeight": window.height}
+            source.getRegion(region=region._asdict(), output=output, format="numpy")
+
+    return run
+
+
+def seconds(prepare: Callable[[], Callable[[], None]]) -> float:
+    """The best of up to five runs, or of as many as take half a second."""
+    best, spent = math.inf, 0.0
+    for _ in range(5):
+        run, started = prepare(), time.process_time()
+        run()
+        taken = time.process_time() - started
+        best, spent = min(best, taken), spent + taken
+        if spent > 0.5:
+            break
+    return best
+
+
+def measure(data: Path, work: Path, width: int = 10_240, height: int = 2560) -> list[Row]:
+    """Build each layout in `work`, at this size in level-0 pixels, and time it."""
+    threads, rows = cv2.getNumThreads(), []
+    cv2.setNumThreads(1)
+    for name, files, mpp, level, shrink in layouts(work, tissue(data, width, height)):
+        ways = (
+            partial(ours, files[0], mpp),
+            partial(get_region, files[0], mpp),
+            partial(decoder_alone, files, level, shrink),
+        )
+        rows.append(Row(name, *(width * height / 1e6 / seconds(way) for way in ways)))
+    cv2.setNumThreads(threads)
+    return rows
+
+
+def main(data: str, *size: str) -> None:
+    with tempfile.TemporaryDirectory() as work:
+        rows = measure(Path(data), Path(work), *map(int, size))
+    print("| Layout | Ours | `getRegion` | Decoder alone |\n|---|---|---|---|")
+    for layout, own, peer, decoder in rows:
+        print(
+            f"| {layout} | {own:,.0f} | {peer:,.0f} ({own / peer:.1f}x) "
+            f"| {decoder:,.0f} ({own / decoder:.0%}) |"
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,80 @@
+"""A decoder for each compression. Each lets other threads run, and fills a buffer of known size."""
+
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+import imagecodecs
+import numpy as np
+import simplejpeg
+
+from histoloop.core.arrays import Pixels
+from histoloop.slides.slide import on_white
+
+DECODING_ERRORS = (ValueError, RuntimeError, IndexError, struct.error)
+
+_JPEG_START = b"\xff\xd8"
+# An Adobe marker with transform 0: the three components are red, green and blue.
+_PLAIN_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+# The end of a frame header's marker: its length, 8 bits, the height and width, three components.
+_JPEG_FRAME = struct.Struct(">HBHHB")
+# Writers may pad to a whole word. More than that is another shape.
+_SPARE_BYTES = 16
+
+
+class Codec(NamedTuple):
+    decode: Callable[[bytes | memoryview, int, int, int], Pixels]
+    """(data, height, width, shrink) to RGB, with both sides divided by `shrink` and rounded up."""
+    max_shrink: int = 1
+    """It can reduce by any power of two up to this, for less work than a full decode."""
+
+
+def jpeg(*, is_rgb: bool, tables: bytes = b"") -> Codec:
+    # Aperio stores RGB without saying so in the JPEG stream. A JFIF marker outranks this one.
+    header = _JPEG_START + (_PLAIN_RGB if is_rgb else b"") + tables[2:-2]
+
+    def decode(data: bytes | memoryview, height: int, width: int, shrink: int) -> Pixels:
+        stream = header + data[len(_JPEG_START) :]
+        # Asking the decoder for the size would give up the GIL once more for each tile.
+        if _JPEG_FRAME.pack(17, 8, height, width, 3) not in stream:
+            raise ValueError(f"it is not a colour JPEG of {width} by {height} pixels")
+        rows, columns = -(-height // shrink), -(-width // shrink)
+        buffer = np.empty(rows * columns * 3, np.uint8)
+        pixels: Pixels = simplejpeg.decode_jpeg(
+            stream, min_height=rows, min_width=columns, buffer=buffer
+        )
+        if pixels.shape != (rows, columns, 3):
+            raise ValueError(f"it is not {width} by {height} pixels")
+        return pixels
+
+    return Codec(decode, max_shrink=8)
+
+
+def packed(name: str | None, *, samples: int = 3, differenced: bool = False) -> Codec:
+    """RGB or RGBA bytes, as they are or under one of imagecodecs' general compressions."""
+    unpack = name and getattr(imagecodecs, f"{name}_decode")
+
+    def decode(data: bytes | memoryview, height: int, width: int, _: int) -> Pixels:
+        size = height * width * samples
+        flat = np.frombuffer(data, np.uint8)
+        if unpack:
+            flat = unpack(data, out=np.empty(size + _SPARE_BYTES, np.uint8))
+        if not size <= len(flat) < size + _SPARE_BYTES:
+            raise ValueError(f"it does not hold {width} by {height} pixels")
+        pixels: Pixels = flat[:size].reshape(height, width, samples)
+        if differenced:
+            imagecodecs.delta_decode(pixels, axis=1, out=pixels)
+        return pixels if samples == 3 else on_white(pixels)
+
+    return Codec(decode)
+
+
+def picture(name: str) -> Codec:
+    """One of imagecodecs' image formats. It refuses a picture that is not the buffer's shape."""
+    unpack = getattr(imagecodecs, f"{name}_decode")
+
+    def decode(data: bytes | memoryview, height: int, width: int, _: int) -> Pixels:
+        pixels: Pixels = unpack(data, out=np.empty((height, width, 3), np.uint8))
+        return pixels
+
+    return Codec(decode)

@@ -1,0 +1,180 @@
+"""The levels of a DICOM slide, each in a file of its own, that can be read directly."""
+
+import os
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydicom.filereader import read_partial
+
+from histoloop.core.arrays import Pixels
+from histoloop.core.grid import Window
+from histoloop.slides import dicom_frames
+from histoloop.slides.codecs import Codec, jpeg, packed, picture
+from histoloop.slides.jpeg2000 import jpeg2000
+from histoloop.slides.page import Page, check_extent, check_tile, downsample_of, whole_factor
+from histoloop.slides.slide_file import SlideFile
+
+_SERIES_TAG, _SHARED_GROUPS_TAG = 0x0020000E, 0x52009229
+_NATIVE, _COMPRESSED = "1.2.840.10008.1.2.1", "1.2.840.10008.1.2.4."
+_JPEG = {"50", "51"}
+_JPEG2000 = {"90", "91", "201", "202", "203"}
+_JPEG_XL = {"110", "112"}
+_MAX_TILES = 1 << 24
+
+
+@dataclass(frozen=True)
+class _Header:
+    path: Path
+    extent: Window
+    tile_width: int
+    tile_height: int
+    spacing: float
+    frames: int
+    is_sparse: bool
+    syntax: str
+    colours: str | None
+    """None unless a pixel is three bytes side by side."""
+    end: int
+
+
+def dicom_pages(path: Path) -> list[Page]:
+    """The pyramid of a file's series, or nothing if its finest level is for large_image to read."""
+    headers = [header for part in _series_of(path) if (header := _header(part))]
+    headers.sort(key=lambda header: -header.extent.width)
+    # Focal planes and the parts of a split level have the same size.
+    files_at = Counter(header.extent.width for header in headers)
+    pages: list[Page] = []
+    for header in headers:
+        page, downsample = _page(header), _downsample(headers[0], header)
+        if page and downsample and files_at[header.extent.width] == 1:
+            pages.append(replace(page, downsample=downsample))
+        elif not pages:
+            break
+    return pages
+
+
+def _series_of(path: Path) -> list[Path]:
+    """Of the `.dcm` files beside a file."""
+    series = {}
+    with suppress(OSError), os.scandir(path.parent) as entries:
+        for entry in entries:
+            if entry.name.lower().endswith(".dcm") and entry.is_file():
+                status = entry.stat()
+                version = status.st_ino, status.st_size, status.st_ctime_ns
+                series[entry.name] = _series_id(entry.path, version)
+    own = series.get(path.name)
+    return [path.with_name(name) for name in sorted(series) if own and series[name] == own]
+
+
+@lru_cache(1 << 16)
+def _series_id(path: str, version: object) -> Any:
+    """Remembered, as one folder may hold a thousand slides."""
+    # pydicom has no one exception for a file that it cannot parse.
+    with suppress(Exception), Path(path).open("rb") as file:
+        element = read_partial(file, lambda tag, *_: tag > _SERIES_TAG).get_item(_SERIES_TAG)
+        return element.value
+    return None
+
+
+def _header(path: Path) -> _Header | None:
+    """None for a label, an overview, or a file that is left to be judged by large_image."""
+    with suppress(Exception), path.open("rb") as file:
+        tags = read_partial(file, lambda tag, *_: tag > _SHARED_GROUPS_TAG)
+        if tags.ImageType[2] != "VOLUME":
+            return None
+        measures = tags.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
+        samples = tags.SamplesPerPixel, tags.BitsAllocated, tags.get("PlanarConfiguration", 0)
+        return _Header(
+            path,
+            Window(0, 0, int(tags.TotalPixelMatrixColumns), int(tags.TotalPixelMatrixRows)),
+            int(tags.Columns),
+            int(tags.Rows),
+            float(measures.PixelSpacing[1]),
+            int(tags.get("NumberOfFrames", 1)),
+            tags.get("DimensionOrganizationType") != "TILED_FULL",
+            str(tags.file_meta.TransferSyntaxUID),
+            str(tags.PhotometricInterpretation) if samples == (3, 8, 0) else None,
+            file.tell(),
+        )
+    return None
+
+
+def _downsample(base: _Header, level: _Header) -> tuple[float, float] | None:
+    """None where size and spacing disagree, as for a scan of another area."""
+    if level is base:
+        return 1.0, 1.0
+    if not 0 < base.spacing < level.spacing < base.spacing * base.extent.width:
+        return None
+    stated = level.spacing / base.spacing
+    whole = round(stated)
+    # Some converters pad each level to whole tiles.
+    padding = np.subtract(level.extent[2:], base.extent.shrunk(whole)[2:])
+    is_padded = padding.min() >= 0 and (padding <= (level.tile_width, level.tile_height)).all()
+    if is_padded and abs(stated / whole - 1) < 1e-3 and not whole_factor(base.extent, level.extent):
+        return float(whole), float(whole)
+    found = downsample_of(base.extent, level.extent)
+    return found if found and abs(found[0] / stated - 1) < 0.05 else None
+
+
+def _page(header: _Header) -> Page | None:
+    file, width, height = SlideFile(header.path), header.tile_width, header.tile_height
+    check_extent(file.path, header.extent)
+    check_tile(file.path, width, height)
+    if header.extent.is_empty or min(width, height, header.frames) < 1:
+        raise file.damaged("its image or its frames have no size")
+    grid = -(-header.extent.height // height), -(-header.extent.width // width)
+    if max(grid[0] * grid[1], header.frames) > _MAX_TILES:
+        raise file.damaged(f"it claims over {_MAX_TILES:,} frames")
+    codec = _codec(header)
+    if not codec or not (found := dicom_frames.frame_descriptions(file, header.end)):
+        return None
+    descriptions, length = found
+    start = header.end + len(descriptions)
+    if header.syntax == _NATIVE:
+        frames = dicom_frames.native_frames(file, start, length, header.frames, width * height * 3)
+    else:
+        frames = dicom_frames.encapsulated_frames(file, start, descriptions, header.frames)
+    if not frames or (places := _places(header, descriptions, grid)) is None:
+        return None
+    offsets, lengths = np.zeros((2, *grid), np.int64)
+    offsets.flat[places], lengths.flat[places] = frames
+    return Page(file, header.extent, width, height, offsets, lengths, codec)
+
+
+def _places(header: _Header, descriptions: bytes, grid: tuple[int, int]) -> Any:
+    """Each frame's place in row order. None unless the frames are one plane on the grid."""
+    if not header.is_sparse:
+        return np.arange(header.frames) if header.frames == grid[0] * grid[1] else None
+    positions = dicom_frames.positions_in(descriptions)
+    cells, shifts = np.divmod(positions, (header.tile_width, header.tile_height))
+    if len(cells) != header.frames or shifts.any() or ((cells < 0) | (cells >= grid[::-1])).any():
+        return None
+    places = cells[:, 1] * grid[1] + cells[:, 0]
+    return places if len(np.unique(places)) == len(places) else None
+
+
+def _codec(header: _Header) -> Codec | None:
+    colours, syntax = header.colours, header.syntax.removeprefix(_COMPRESSED)
+    if syntax == _NATIVE and colours == "RGB":
+        return packed(None)
+    if syntax in _JPEG and colours:
+        codec = jpeg(is_rgb=colours == "RGB")
+    elif syntax in _JPEG2000 and colours:
+        # YBR_ICT and YBR_RCT name a transform inside the codestream, which the decoder undoes.
+        codec = jpeg2000(is_ycbcr=colours.startswith("YBR_FULL"))
+    elif syntax in _JPEG_XL and colours:
+        codec = picture("jpegxl")
+    else:
+        return None
+    return Codec(partial(_decode_items, codec), codec.max_shrink)
+
+
+def _decode_items(
+    codec: Codec, items: bytes | memoryview, height: int, width: int, shrink: int
+) -> Pixels:
+    return codec.decode(dicom_frames.unwrapped(items), height, width, shrink)
