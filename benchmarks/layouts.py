@@ -1,11 +1,11 @@
 """Time the reading of each slide layout: layouts.py DATA [WIDTH HEIGHT].
 
-Each layout holds the same real tissue at 0.25 µm/px and is read whole, in windows of 1,280 px.
-Figures are level-0 Mpx per second of processor time, on one thread. "Decoder alone" is the
-library's call on chunks that are already in memory, at the reduction that the scale allows.
+Each layout holds the same real tissue at 0.25 µm/px and is opened and read whole, in windows of
+1,280 px. Figures are level-0 Mpx per second of processor time, on one thread.
+"Decoder alone" is the library's call on chunks in memory, at the reduction that the scale allows.
 """
 
-import math
+import importlib
 import sys
 import tempfile
 import time
@@ -25,6 +25,7 @@ import tifffile
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from big_slide import BLOCK_PX, MPP, tissue_blocks
+from histoloop.core.grid import Window
 from histoloop.slides.jpeg2000 import reduced_stream
 from histoloop.slides.opening import open_slide
 from multifile import write_dicom
@@ -128,59 +129,52 @@ def decoder_alone(files: list[Path], level: int, shrink: int) -> Callable[[], No
     return run
 
 
-def windows_of(slide, mpp: float):
-    extent = slide.extent(mpp)
+def windows_of(extent: Window, mpp: float) -> list[Window]:
+    extent = extent.scaled(MPP / mpp, MPP / mpp)
     return [window.within(extent) for window in extent.tiles(WINDOW_PX, WINDOW_PX)]
 
 
-def ours(path: Path, mpp: float) -> Callable[[], None]:
+def ours(path: Path, mpp: float) -> None:
     """A slide that is opened anew has nothing in the cache."""
     slide = open_slide(path)
-
-    def run():
-        for window in windows_of(slide, mpp):
-            slide.read(window, mpp)
-
-    return run
+    for window in windows_of(slide.extent(), mpp):
+        slide.read(window, mpp)
 
 
-def get_region(path: Path, mpp: float) -> Callable[[], None]:
-    large_image.config.setConfig("cache_backend", "python")
+def get_region(path: Path, mpp: float) -> None:
     large_image.cache_util.cachesClear()
     source = large_image.open(str(path), style={"icc": False})
-    slide = open_slide(path)
-
-    def run():
-        for window in windows_of(slide, mpp):
-            region = window.scaled(mpp / MPP, mpp / MPP).within(slide.extent())
-            output = {"maxWidth": window.width, "maxHeight": window.height}
-            source.getRegion(region=region._asdict(), output=output, format="numpy")
-
-    return run
+    extent = Window(0, 0, source.sizeX, source.sizeY)
+    for window in windows_of(extent, mpp):
+        region = window.scaled(mpp / MPP, mpp / MPP).within(extent)
+        output = {"maxWidth": window.width, "maxHeight": window.height}
+        source.getRegion(region=region._asdict(), output=output, format="numpy")
 
 
-def seconds(prepare: Callable[[], Callable[[], None]]) -> float:
+def seconds(run: Callable[[], None]) -> float:
     """The best of up to five runs, or of as many as take half a second."""
-    best, spent = math.inf, 0.0
-    for _ in range(5):
-        run, started = prepare(), time.process_time()
+    taken = []
+    while len(taken) < 5 and sum(taken) < 0.5:
+        started = time.process_time()
         run()
-        taken = time.process_time() - started
-        best, spent = min(best, taken), spent + taken
-        if spent > 0.5:
-            break
-    return best
+        taken.append(time.process_time() - started)
+    return min(taken)
 
 
 def measure(data: Path, work: Path, width: int = 10_240, height: int = 2560) -> list[Row]:
     """Build each layout in `work`, at this size in level-0 pixels, and time it."""
     threads, rows = cv2.getNumThreads(), []
     cv2.setNumThreads(1)
+    large_image.config.setConfig("cache_backend", "python")
+    # So that no run pays for an import.
+    for module in ("zarr", "wsidicom"):
+        importlib.import_module(module)
+    large_image.tilesource.loadTileSources()
     for name, files, mpp, level, shrink in layouts(work, tissue(data, width, height)):
         ways = (
             partial(ours, files[0], mpp),
             partial(get_region, files[0], mpp),
-            partial(decoder_alone, files, level, shrink),
+            decoder_alone(files, level, shrink),
         )
         rows.append(Row(name, *(width * height / 1e6 / seconds(way) for way in ways)))
     cv2.setNumThreads(threads)

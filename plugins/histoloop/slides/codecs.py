@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import imagecodecs
@@ -11,6 +12,7 @@ import simplejpeg
 from histoloop.core.arrays import Pixels
 from histoloop.slides.slide import on_white
 
+MAX_TILE_PX = 8192
 DECODING_ERRORS = (ValueError, RuntimeError, IndexError, struct.error)
 
 _JPEG_START = b"\xff\xd8"
@@ -22,11 +24,20 @@ _JPEG_FRAME = struct.Struct(">HBHHB")
 _SPARE_BYTES = 16
 
 
+class OversizedError(ValueError):
+    """A chunk claims far more pixels than its page gives it."""
+
+
 class Codec(NamedTuple):
     decode: Callable[[bytes | memoryview, int, int, int], Pixels]
     """(data, height, width, shrink) to RGB, with both sides divided by `shrink` and rounded up."""
     max_shrink: int = 1
     """It can reduce by any power of two up to this, for less work than a full decode."""
+
+
+def wrong_size(height: int, width: int) -> ValueError:
+    kind = OversizedError if height * width > MAX_TILE_PX**2 else ValueError
+    return kind(f"it is {width:,} by {height:,} pixels, or not 8-bit colour")
 
 
 def jpeg(*, is_rgb: bool, tables: bytes = b"") -> Codec:
@@ -37,17 +48,25 @@ def jpeg(*, is_rgb: bool, tables: bytes = b"") -> Codec:
         stream = header + data[len(_JPEG_START) :]
         # Asking the decoder for the size would give up the GIL once more for each tile.
         if _JPEG_FRAME.pack(17, 8, height, width, 3) not in stream:
-            raise ValueError(f"it is not a colour JPEG of {width} by {height} pixels")
+            raise wrong_size(*simplejpeg.decode_jpeg_header(stream)[:2])
         rows, columns = -(-height // shrink), -(-width // shrink)
         buffer = np.empty(rows * columns * 3, np.uint8)
         pixels: Pixels = simplejpeg.decode_jpeg(
             stream, min_height=rows, min_width=columns, buffer=buffer
         )
         if pixels.shape != (rows, columns, 3):
-            raise ValueError(f"it is not {width} by {height} pixels")
+            raise wrong_size(*simplejpeg.decode_jpeg_header(stream)[:2])
         return pixels
 
     return Codec(decode, max_shrink=8)
+
+
+def claimed_jpeg_samples(head: bytes) -> int:
+    """How many values the start of a colour JPEG promises, or 0 if it is something else."""
+    with suppress(ValueError):
+        height, width, *_ = simplejpeg.decode_jpeg_header(head, strict=False)
+        return int(3 * height * width)
+    return 0
 
 
 def packed(name: str | None, *, samples: int = 3, differenced: bool = False) -> Codec:

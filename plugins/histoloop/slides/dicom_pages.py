@@ -14,7 +14,7 @@ from pydicom.filereader import read_partial
 from histoloop.core.arrays import Pixels
 from histoloop.core.grid import Window
 from histoloop.slides import dicom_frames
-from histoloop.slides.codecs import Codec, jpeg, packed, picture
+from histoloop.slides.codecs import Codec, jpeg, packed
 from histoloop.slides.jpeg2000 import jpeg2000
 from histoloop.slides.page import Page, check_extent, check_tile, downsample_of, whole_factor
 from histoloop.slides.slide_file import SlideFile
@@ -23,7 +23,6 @@ _SERIES_TAG, _SHARED_GROUPS_TAG = 0x0020000E, 0x52009229
 _NATIVE, _COMPRESSED = "1.2.840.10008.1.2.1", "1.2.840.10008.1.2.4."
 _JPEG = {"50", "51"}
 _JPEG2000 = {"90", "91", "201", "202", "203"}
-_JPEG_XL = {"110", "112"}
 _MAX_TILES = 1 << 24
 
 
@@ -167,8 +166,6 @@ def _codec(header: _Header) -> Codec | None:
     elif syntax in _JPEG2000 and colours:
         # YBR_ICT and YBR_RCT name a transform inside the codestream, which the decoder undoes.
         codec = jpeg2000(is_ycbcr=colours.startswith("YBR_FULL"))
-    elif syntax in _JPEG_XL and colours:
-        codec = picture("jpegxl")
     else:
         return None
     return Codec(partial(_decode_items, codec), codec.max_shrink)

@@ -91,8 +91,7 @@ class _Blocks:
         rows = range(window.top // self._height, -(-window.bottom // self._height))
         if self._page.has_strips:
             # The windows beside this one need the same bands, while other threads are a row on.
-            height = min(2 * len(rows) * self._height, self._page.extent.height // self._shrink)
-            _RECENT.make_room(3 * self._width * height)
+            _RECENT.make_room(2 * len(rows) * self._height * self._width * 3)
         # Passing over the rows that other threads are at, and coming back, shares out the work.
         for row in [row for row in rows if not self._fill(pixels, window, row, wait=False)]:
             self._fill(pixels, window, row, wait=True)

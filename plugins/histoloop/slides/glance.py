@@ -1,12 +1,13 @@
-"""What large_image would say of a common slide, asked of OpenSlide, which it passes them to.
+"""What large_image would say of a common slide, asked of the library that it passes the slide to.
 
-That spares importing large_image, and its parsing of every tile's offset.
+That spares importing large_image. It also parses every tile's offset as it opens a slide, and
+decodes the whole of a TIFF in strips if that is under 256 MiB.
 """
 
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,41 +20,81 @@ from histoloop.slides.slide import on_white
 _OPENSLIDE_SUFFIXES = {".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".scn", ".bif", ".vms"}
 # large_image crops or refuses some slides of the other vendors.
 _PLAIN_VENDORS = {"aperio", "generic-tiff", "dicom"}
+# It takes the pixel size or the frame of other kinds from their descriptions.
+_PLAIN_SERIES = {"generic", "uniform", "shaped", "imagej"}
 # OpenSlide parses every file beside a DICOM file each time. large_image remembers them.
 _MOST_DICOM_NEIGHBOURS = 200
-_NOTHING = Window(0, 0, 0, 0)
+_MM_IN_UNIT = {2: 25.4, 3: 10}
 
 
 class Glance(NamedTuple):
     scan: Scan
-    pixels: Pixels
+    pixels: Pixels | None
 
 
 def goes_to_openslide(path: Path) -> bool:
     return suffix_of(path.name) in _OPENSLIDE_SUFFIXES and ".ome." not in path.name.lower()
 
 
-def glance(path: Path, window: Window = _NOTHING) -> Glance | None:
-    """A slide's frame and a window of level 0. None where only large_image can tell."""
-    if not goes_to_openslide(path) and not _is_uncrowded_dicom(path):
+def glance(path: Path, window: Window | None = None) -> Glance | None:
+    """A slide's frame, and a window inside one tile or strip. None if only large_image can tell."""
+    if _is_uncrowded_dicom(path):
+        return _by_openslide(path, window)
+    if not goes_to_openslide(path):
         return None
-    import openslide
+    return _by_openslide(path, window) or _by_tifffile(path, window)
 
-    with (
-        suppress(openslide.OpenSlideError, ValueError, OSError),
-        openslide.OpenSlide(path) as slide,
-    ):
+
+def _by_openslide(path: Path, window: Window | None) -> Glance | None:
+    from openslide import OpenSlide, OpenSlideError
+
+    with suppress(OpenSlideError, ValueError, OSError), OpenSlide(path) as slide:
         stated = slide.properties
         if stated.get("openslide.vendor") not in _PLAIN_VENDORS or "openslide.bounds-x" in stated:
             return None
-        metadata = {f"mm_{k}": float(stated.get(f"openslide.mpp-{k}", 0)) * 0.001 for k in "xy"}
-        metadata["sizeX"], metadata["sizeY"] = slide.dimensions
-        pixels = np.empty((0, 0, 3), np.uint8)
-        if not window.is_empty:
-            region = slide.read_region(window[:2], 0, (window.width, window.height))
-            pixels = on_white(np.asarray(region))
-        return Glance(scan_in(metadata, None), pixels)
+        mm = [float(stated.get(f"openslide.mpp-{axis}", 0)) * 0.001 for axis in "xy"]
+        region = slide.read_region(window[:2], 0, (window.width, window.height)) if window else None
+        return Glance(_scan(slide.dimensions, mm), on_white(np.asarray(region)) if region else None)
     return None
+
+
+def _by_tifffile(path: Path, window: Window | None) -> Glance | None:
+    """For a file of one colour image in strips, which OpenSlide does not read."""
+    from tifffile import TiffFile
+
+    # tifffile passes on each decoder's own exceptions.
+    with suppress(Exception), TiffFile(path) as tiff:
+        page = tiff.pages.first
+        if page.is_tiled or page.is_svs or page.is_ndpi or page.is_scn or page.is_ome:
+            return None
+        (series,) = tiff.series
+        if series.kind not in _PLAIN_SERIES or (series.axes, series.shape) != ("YXS", page.shape):
+            return None
+        unit = _MM_IN_UNIT.get(page.tags.valueof("ResolutionUnit"), 0)
+        ratios = [page.tags.valueof(f"{axis}Resolution", (0, 0)) for axis in "XY"]
+        mm = [unit * units / dots if dots and dots >= 100 * units else 0 for dots, units in ratios]
+        scan = _scan((page.imagewidth, page.imagelength), mm)
+        return Glance(scan, _in_strip(page, window) if window else None)
+    return None
+
+
+def _in_strip(page: Any, window: Window) -> Pixels:
+    if page.is_memmappable:
+        top, rows = 0, page.asarray(out="memmap")
+    else:
+        index = window.top // page.rowsperstrip
+        page.parent.filehandle.seek(page.dataoffsets[index])
+        data = page.parent.filehandle.read(page.databytecounts[index])
+        top, rows = (
+            index * page.rowsperstrip,
+            page.decode(data, index, jpegtables=page.jpegtables)[0][0],
+        )
+    pixels = np.array(rows[window.top - top : window.bottom - top, window.left : window.right])
+    return pixels if pixels.shape[2] == 3 else on_white(pixels)
+
+
+def _scan(size: tuple[int, int], mm: list[float]) -> Scan:
+    return scan_in({"sizeX": size[0], "sizeY": size[1], "mm_x": mm[0], "mm_y": mm[1]}, None)
 
 
 def _is_uncrowded_dicom(path: Path) -> bool:

@@ -13,7 +13,7 @@ import imagecodecs
 import numpy as np
 
 from histoloop.core.arrays import Pixels
-from histoloop.slides.codecs import Codec
+from histoloop.slides.codecs import Codec, wrong_size
 from histoloop.slides.slide import halved
 
 _START = b"\xff\x4f\xff\x51"
@@ -43,11 +43,19 @@ def jpeg2000(*, is_ycbcr: bool) -> Codec:
     return Codec(decode, max_shrink=16)
 
 
+def claimed_samples(head: bytes) -> int:
+    """How many values the start of a codestream promises, or 0 if it is something else."""
+    if (start := head.find(_START)) < 0 or len(head) < start + _SIZE_AT + _SIZE.size:
+        return 0
+    size = _SIZE.unpack_from(head, start + _SIZE_AT)
+    return int(size[0] * size[1] * size[8])
+
+
 def _check_size(stream: bytes, height: int, width: int) -> bool:
     """Refuse what would make the decoder allocate more. True if the chroma is subsampled."""
     size = _SIZE.unpack_from(stream, _SIZE_AT)
     if size[:4] != (width, height, 0, 0):
-        raise ValueError(f"it is not {width} by {height} pixels")
+        raise wrong_size(size[1], size[0])
     if size[4] < min(width, _MIN_INNER_TILE_PX) or size[5] < min(height, _MIN_INNER_TILE_PX):
         raise ValueError(f"it is cut into parts of {size[4]} by {size[5]} pixels")
     luma, blue, red = size[9:12], size[12:15], size[15:18]
@@ -117,7 +125,11 @@ def _centred(pixels: Pixels, shrink: int) -> Pixels:
     """A wavelet's sample sits on the first of the pixels that it stands for, not amid them."""
     if shrink == 1:
         return pixels
-    shift = (shrink - 1) / (2 * shrink)
-    weights = np.array([0, 1 - shift, shift], np.float32)
-    moved = cv2.sepFilter2D(pixels, -1, weights, weights, borderType=cv2.BORDER_REPLICATE)
+    t = (shrink - 1) / (2 * shrink)
+    # Catmull-Rom's weights. A linear shift would take a third of the contrast from fine detail.
+    doubled = [-t * (1 - t) ** 2, 2 - t * t * (5 - 3 * t), t + t * t * (4 - 3 * t), t * t * (t - 1)]
+    weights = np.array(doubled, np.float32) / 2
+    moved = cv2.sepFilter2D(
+        pixels, -1, weights, weights, anchor=(1, 1), borderType=cv2.BORDER_REPLICATE
+    )
     return np.asarray(moved, np.uint8)

@@ -12,9 +12,13 @@ from large_image.exceptions import TileSourceError
 from histoloop.core.arrays import Pixels
 from histoloop.core.errors import InputError
 from histoloop.core.grid import PixelSize, Scan, Window
+from histoloop.slides.companions import suffix_of
 from histoloop.slides.glance import goes_to_openslide
 from histoloop.slides.scan import pixel_size_in, scan_in
 from histoloop.slides.slide import WHITE, Level, mosaic, on_white
+from histoloop.slides.slide_file import SlideFile
+from histoloop.slides.tiff_directories import is_tiff
+from histoloop.slides.tiff_pages import check_claims
 
 _MAX_PICTURE_PX = 8192
 
@@ -27,6 +31,8 @@ class LargeImageReader:
         try:
             self._source = _open_source(path)
             self._metadata = self._source.getMetadata()
+        except InputError:
+            raise
         # Each source passes on its own decoder's exceptions.
         except Exception as error:
             raise InputError(
@@ -118,4 +124,6 @@ def _open_source(path: Path) -> Any:
 
         with suppress(TileSourceError):
             return large_image_source_openslide.open(name, **options)
+    if is_tiff(file := SlideFile(path)) and suffix_of(path.name) not in (".ndpi", ".dcm"):
+        check_claims(file)
     return large_image.open(name, **options)

@@ -14,13 +14,14 @@ from histoloop.core.arrays import Pixels
 from histoloop.core.errors import InputError
 from histoloop.core.files import explaining, printable_name
 from histoloop.core.grid import PixelSize, Scan, Window
+from histoloop.slides.codecs import OversizedError
 from histoloop.slides.companions import suffix_of
 from histoloop.slides.direct_reader import direct_levels
 from histoloop.slides.glance import glance
 from histoloop.slides.page import Page, check_extent
 from histoloop.slides.slide import Level, Slide
 from histoloop.slides.slide_file import SlideFile
-from histoloop.slides.tiff_directories import MAGIC
+from histoloop.slides.tiff_directories import is_tiff
 from histoloop.slides.tiff_pages import hamamatsu_centre, tiff_pages
 
 if TYPE_CHECKING:
@@ -52,9 +53,9 @@ def open_slide(path: Path, *, mpp: float | None = None, override_mpp: bool = Fal
 def scan_of(path: Path) -> Scan:
     """A slide's size, pixel size and place. Most TIFF slides give them without a tile decoded."""
     file = SlideFile(path)
-    seen = glance(path) if _is_tiff(file) else None
+    seen = glance(path) if is_tiff(file) else None
     scan = (seen.scan if seen else _large_image(path).scan())._replace(name=printable_name(path))
-    if scan.centre_nm or not _is_tiff(file):
+    if scan.centre_nm or not is_tiff(file):
         return scan
     return scan._replace(centre_nm=hamamatsu_centre(file))
 
@@ -87,33 +88,51 @@ def _levels_of(path: Path) -> tuple[list[Level], PixelSize | None]:
         if version in _CHECKED:
             return direct, _CHECKED[version]
     is_settled = time.time() - status.st_ctime > _CLOCK_STEP_S
-    window = pages[0].busiest_part()
-    seen = None if pages[0].has_strips else glance(path, window)
-    if seen and _agree(direct[0], Window(0, 0, *seen.scan[:2]), window, lambda _: seen.pixels):
-        pixel_size = seen.scan.pixel_size
-    else:
-        general = _large_image(path)
-        levels, pixel_size = general.levels(), general.pixel_size
-        if not _agree(direct[0], levels[0].extent, window, levels[0].read):
-            return levels, pixel_size
-    if is_settled:
+    levels, pixel_size = _compared(path, direct, pages[0].busiest_part())
+    if levels is direct and is_settled:
         with _CHECKED_LOCK:
             _CHECKED[version] = pixel_size
-    return direct, pixel_size
+    return levels, pixel_size
+
+
+def _compared(
+    path: Path, direct: list[Level], window: Window
+) -> tuple[list[Level], PixelSize | None]:
+    own, extent = _sample(direct[0], window), direct[0].extent
+    seen = None if own is None else glance(path, window)
+    if seen and seen.scan[:2] == extent[2:] and _agree(own, seen.pixels):
+        return direct, seen.scan.pixel_size
+    general = _large_image(path)
+    levels = general.levels()
+    is_right = levels[0].extent == extent and _agree(own, levels[0].read(window))
+    return direct if is_right else levels, general.pixel_size
+
+
+def _sample(level: Level, window: Window) -> Pixels | None:
+    """None if it is damaged, or of a kind that only large_image may know."""
+    try:
+        return level.read(window)
+    except InputError as error:
+        # The other decoders would allocate whatever it claims.
+        if isinstance(error.__cause__, OversizedError):
+            raise
+        return None
+
+
+def _agree(own: Pixels | None, other: Pixels | None) -> bool:
+    if own is None or other is None or own.shape != other.shape:
+        return False
+    return bool(np.abs(own.astype(np.int16) - other).mean() <= _MAX_DISAGREEMENT)
 
 
 def _pages_of(path: Path) -> list[Page]:
     # Some DICOM files are TIFF files too, and the viewer takes them for DICOM.
     file = SlideFile(path)
     if (suffix := suffix_of(path.name)) != ".dcm":
-        return tiff_pages(file) if _is_tiff(file) and suffix != ".ndpi" else []
+        return tiff_pages(file) if is_tiff(file) and suffix != ".ndpi" else []
     from histoloop.slides.dicom_pages import dicom_pages
 
     return dicom_pages(path)
-
-
-def _is_tiff(file: SlideFile) -> bool:
-    return file.read(0, min(4, file.size)) in MAGIC
 
 
 def _large_image(path: Path) -> "LargeImageReader":
@@ -121,15 +140,3 @@ def _large_image(path: Path) -> "LargeImageReader":
     from histoloop.slides.large_image_reader import LargeImageReader
 
     return LargeImageReader(path)
-
-
-def _agree(
-    direct: Level, extent: Window, window: Window, reference: Callable[[Window], Pixels]
-) -> bool:
-    if direct.extent != extent:
-        return False
-    expected = reference(window).astype(np.int16)
-    try:
-        return bool(np.abs(direct.read(window) - expected).mean() <= _MAX_DISAGREEMENT)
-    except InputError:
-        return False

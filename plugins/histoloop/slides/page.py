@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from histoloop.core.arrays import Pixels
 from histoloop.core.errors import InputError
 from histoloop.core.grid import Window
-from histoloop.slides.codecs import DECODING_ERRORS, Codec
+from histoloop.slides.codecs import DECODING_ERRORS, MAX_TILE_PX, Codec
 from histoloop.slides.slide import WHITE
 from histoloop.slides.slide_file import SlideFile
 
-MAX_TILE_PX = 8192
 MAX_STRIP_PIXELS = 1 << 28
 _MAX_SIDE_PX = 2_000_000
 # No codec makes a chunk larger than this, even of noise and with a colour profile inside.

@@ -13,16 +13,19 @@ from numpy.typing import NDArray
 
 from histoloop.slides.slide_file import SlideFile
 
-MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-
+_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _TYPES = {1: "u1", 2: "u1", 3: "u2", 4: "u4", 6: "i1", 7: "u1", 8: "i2", 9: "i4"}
 _TYPES |= {11: "f4", 12: "f8", 13: "u4", 16: "u8", 17: "i8", 18: "u8"}
 _MAX_TAGS = 4096
 _MAX_DIRECTORIES = 1 << 16
 
 
+def is_tiff(file: SlideFile) -> bool:
+    return file.read(0, min(4, file.size)) in _MAGIC
+
+
 class Tiff:
-    """A file that starts with one of `MAGIC`."""
+    """A file for which `is_tiff` holds."""
 
     def __init__(self, file: SlideFile) -> None:
         self.file = file

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from histoloop.core.errors import InputError
 from histoloop.core.grid import Window
-from histoloop.slides.codecs import Codec, jpeg, packed, picture
-from histoloop.slides.jpeg2000 import jpeg2000
+from histoloop.slides.codecs import MAX_TILE_PX, Codec, claimed_jpeg_samples, jpeg, packed, picture
+from histoloop.slides.jpeg2000 import claimed_samples, jpeg2000
 from histoloop.slides.page import (
     MAX_STRIP_PIXELS,
     Page,
@@ -57,8 +57,11 @@ _HAMAMATSU_CENTRE = (65422, 65423)
 _RGB, _YCBCR, _STRAIGHT_ALPHA, _REDUCED = 2, 6, 2, 1
 _RAW, _JPEG, _APERIO_YCBCR = 1, 7, 33003
 _JPEG2000 = {_APERIO_YCBCR, 33004, 33005, 34712}
+_ANY_JPEG = {6, _JPEG, 33007, 34892}
 _PACKED = {_RAW: None, 5: "lzw", 8: "deflate", 32946: "deflate", 32773: "packbits", 50000: "zstd"}
 _PICTURES = {50001: "webp", 50002: "jpegxl"}
+_MAX_SAMPLES = 16
+_SAMPLED_CHUNKS, _HEAD_BYTES = 2048, 4096
 
 
 def tiff_pages(file: SlideFile) -> list[Page]:
@@ -71,8 +74,7 @@ def tiff_pages(file: SlideFile) -> list[Page]:
         return []
     base = _page(file, first, is_first=True)
     following = [(directory, _page(file, directory)) for directory in chain]
-    children = [tiff.directory_at(link)[0] for link in first.numbers(_Tag.CHILDREN).tolist()]
-    candidates = [(child, _page(file, child)) for child in children] or following
+    candidates = [(child, _page(file, child)) for child in _children(tiff, first)] or following
     if not base or _has_own_frame(first):
         return []
     pages, is_aperio = [base], first.data(_Tag.DESCRIPTION).startswith(b"Aperio")
@@ -84,6 +86,34 @@ def tiff_pages(file: SlideFile) -> list[Page]:
             has_gaps = is_aperio and not page.lengths.all()
             pages += [replace(page, downsample=downsample, has_gaps=has_gaps)] if downsample else []
     return pages
+
+
+def check_claims(file: SlideFile) -> None:
+    """For a file that tifffile is to decode: it lets a chunk's own header say what to allocate.
+
+    A large file is sampled, as reading the start of every chunk would take minutes on a share.
+    """
+    tiff = Tiff(file)
+    chain = list(tiff.directories())
+    if _Tag.NDPI_RESTARTS in chain[0]:
+        return
+    pages = [
+        (directory, *_index(file, directory))
+        for directory in chain + _children(tiff, chain[0])
+        if directory.number(_Tag.COMPRESSION) in _JPEG2000 | _ANY_JPEG
+    ]
+    step = 1 + sum(len(offsets) for _, offsets, _ in pages) // _SAMPLED_CHUNKS
+    for directory, offsets, lengths in pages:
+        _, width, height = _sizes(file, directory)
+        for start, length in zip(offsets[::step].tolist(), lengths[::step].tolist(), strict=False):
+            head = file.read(start, min(length, _HEAD_BYTES))
+            claimed = max(claimed_samples(head), claimed_jpeg_samples(head))
+            if claimed > max(_MAX_SAMPLES * width * height, MAX_TILE_PX**2):
+                raise file.damaged(f"a tile or strip claims {claimed:,} values")
+
+
+def _children(tiff: Tiff, directory: Directory) -> list[Directory]:
+    return [tiff.directory_at(link)[0] for link in directory.numbers(_Tag.CHILDREN).tolist()]
 
 
 def hamamatsu_centre(file: SlideFile) -> tuple[float, float] | None:
@@ -138,6 +168,10 @@ def _sizes(file: SlideFile, directory: Directory) -> tuple[Window, int, int]:
     number = directory.number
     extent = Window(0, 0, number(_Tag.WIDTH), number(_Tag.HEIGHT))
     check_extent(file.path, extent)
+    if (samples := number(_Tag.SAMPLES)) > _MAX_SAMPLES:
+        raise InputError(
+            f"{file.path} is damaged, or has {samples:,} channels. Save it in colour or grey."
+        )
     if _Tag.TILE_WIDTH in directory:
         width, height = number(_Tag.TILE_WIDTH), number(_Tag.TILE_HEIGHT)
         check_tile(file.path, width, height)
