@@ -18,7 +18,7 @@ from histoloop.slides.slide import Level, Slide, halved
 _RECENT = BlockCache(least_bytes=96 << 20, most_bytes=512 << 20)
 _FIRST_KEYS = itertools.count(step=1 << 48)
 _MIN_TILE_SHRINK = 8
-_BAND_ROWS, _BAND_PIXELS, _MOST_BAND_PIXELS = 16, 1 << 22, 1 << 26
+_BAND_ROWS, _BAND_PIXELS, _MOST_BAND_PIXELS = 32, 1 << 22, 1 << 26
 # Wider bands are kept in parts, so that a row of windows fits the cache whatever the slide's width.
 _MAX_BAND_WIDTH = 1 << 16
 
@@ -133,8 +133,11 @@ class _Blocks:
         first = indices[0] // self._columns * count
         wanted = range(first, min(first + count, len(self._page.lengths)))
         strips = self._page.decode(wanted, self._in_codec)
+        # Strips are reduced one by one as far as their height divides, so that less is copied.
+        alone = math.gcd(self._shrink, self._page.chunk_height) // self._in_codec or 1
+        strips = [halved(strip, alone) for strip in strips]
         band = strips[0] if len(strips) == 1 else np.concatenate(strips)
-        band = halved(band, self._shrink // self._in_codec)
+        band = halved(band, self._shrink // self._in_codec // alone)
         if self._columns == 1:
             return [band]
         lefts = [index % self._columns * self._width for index in indices]
