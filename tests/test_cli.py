@@ -1,13 +1,16 @@
 import dataclasses
 import inspect
 import json
+import subprocess
+import sys
 import threading
 
 import pytest
 
 import histoloop
-from histoloop.cli.commands import JOBS
+from histoloop.cli.commands import command_line
 from histoloop.cli.main import run as main
+from histoloop.cli.stand_ins import FILE, JOBS, describe_jobs, job_named
 from histoloop.core.files import write_whole
 from histoloop.core.threads import prefetch
 from support import disc, run, write_layers, write_slide
@@ -16,16 +19,36 @@ from support import disc, run, write_layers, write_slide
 @pytest.mark.parametrize("name", JOBS)
 def test_every_argument_of_a_job_is_a_documented_option(name, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
-    job = getattr(histoloop, name.replace("-", "_"))
+    job = job_named(name)
+    command_line({name: job})([name, "--help"])
+    from_the_job = capsys.readouterr().out
 
     main([name, "--help"])
 
     text = capsys.readouterr().out
+    assert text == from_the_job, "run python -m histoloop.cli.stand_ins"
     for argument, parameter in inspect.signature(job).parameters.items():
         is_group = dataclasses.is_dataclass(parameter.annotation)
         options = [own.name for own in dataclasses.fields(parameter.annotation)] if is_group else []
         assert all(f"--{own.replace('_', '-')}" in text for own in options or [argument])
         assert is_group or f"{argument}: " in job.__doc__
+
+
+def test_the_stand_ins_are_current():
+    assert FILE.read_text("utf-8") == describe_jobs(), "run python -m histoloop.cli.stand_ins"
+
+
+def test_help_imports_no_job():
+    program = (
+        "import sys; from histoloop.cli.main import run\n"
+        "for words in '', '--help', '--version', 'train --help', 'banff a --mpp 1 -h':"
+        " run(words.split())\n"
+        "sys.exit(bool({'numpy', 'pydantic', 'tqdm'} & set(sys.modules)))"
+    )
+
+    text = subprocess.check_output([sys.executable, "-c", program], text=True)
+
+    assert all(word in text for word in (*JOBS, histoloop.__version__, "--patch-size", "--cortex"))
 
 
 def test_options_reach_the_jobs(tmp_path):

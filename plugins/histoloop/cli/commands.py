@@ -3,40 +3,33 @@
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
+from itertools import takewhile
 from typing import Annotated, Any
 
 from cyclopts import App, Group, Parameter
 
 import histoloop
-from histoloop.cli.listening import INTERRUPTED
-from histoloop.cli.terminal import showing_progress
+from histoloop.cli.stand_ins import JOBS, job_named, stand_in
 from histoloop.core.errors import InputError
 from histoloop.core.version import VERSION
 from histoloop.jobs.asks import ask_of
-
-JOBS = (
-    *("train", "segment", "rank", "evaluate", "features", "fetch-features"),
-    *("banff", "calibrate", "raters", "agreement", "glomeruli"),
-    *("convert", "import-annotations", "export-annotations"),
-    *("demo", "serve", "register"),
-)
 
 _ADVANCED = Group("Advanced", sort_key=1)
 
 
 def run_command(arguments: Sequence[str]) -> None:
-    app = App(
-        name="histoloop",
-        help=histoloop.__doc__,
-        version=VERSION,
-        result_action="return_value",
-        default_parameter=Parameter(negative_iterable=(), negative_none=()),
-    )
-    # Load only the job that was asked for.
-    for name in [name for name in JOBS if name in arguments[:1]] or JOBS:
-        app.command(_as_command(getattr(histoloop, name.replace("-", "_"))), name=name)
+    options = takewhile(lambda word: word != "--", arguments)
+    # Load only the job that was asked for, and for help not even that.
+    chosen = [name for name in JOBS if name in arguments[:1]] or JOBS
+    if not arguments or {"--help", "-h", "--version"}.intersection(options):
+        command_line({name: stand_in(name) for name in chosen})(arguments)
+        return
+    from histoloop.cli.listening import INTERRUPTED
+    from histoloop.cli.terminal import showing_progress
+
+    app = command_line({name: job_named(name) for name in chosen})
     try:
         with showing_progress():
             app(arguments)
@@ -45,6 +38,19 @@ def run_command(arguments: Sequence[str]) -> None:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(INTERRUPTED)
+
+
+def command_line(jobs: Mapping[str, Callable[..., object]]) -> App:
+    app = App(
+        name="histoloop",
+        help=histoloop.__doc__,
+        version=VERSION,
+        result_action="return_value",
+        default_parameter=Parameter(negative_iterable=(), negative_none=()),
+    )
+    for name, job in jobs.items():
+        app.command(_as_command(job), name=name)
+    return app
 
 
 def _as_command(job: Callable[..., object]) -> Callable[..., None]:

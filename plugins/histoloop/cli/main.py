@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from histoloop.core.version import VERSION
 from histoloop.slicer.plugins import PLUGINS, xml_file
 
 
@@ -24,6 +25,8 @@ def run(arguments: Sequence[str]) -> None:
     first, *rest = arguments or [""]
     if first == "--list_cli":
         print(json.dumps({name: {"type": "python"} for name in PLUGINS}))
+    elif first == "--version":
+        print(VERSION)
     elif first in PLUGINS and rest in (["--xml"], ["--help"]):
         sys.stdout.buffer.write(xml_file(first).read_bytes())
     elif first in PLUGINS:
