@@ -12,6 +12,11 @@ FLAGS = [
     *("--disable-quic", "--use-angle=swiftshader", "--enable-unsafe-swiftshader"),
 ]
 MAP = "jQuery('.geojs-map').first().data('data-geojs-map')"
+POLYGONS = (
+    f"{MAP}.layers().flatMap(layer => layer.features ? layer.features() : [])"
+    ".filter(feature => feature.featureType === 'polygon')"
+    ".reduce((count, feature) => count + feature.data().length, 0)"
+)
 
 
 @contextmanager
@@ -64,6 +69,11 @@ class Viewer:
             self.setting(label).fill(value)
             self.setting(label).blur()
 
+    def set_region(self, box):
+        """Left, top, width and height, as the panel's drawing tool would fill them in."""
+        self.page.fill("#h-analysis-panel #region", ",".join(map(str, box)))
+        self.page.locator("#h-analysis-panel #region").blur()
+
     def submit(self):
         with self.page.expect_response("**/run") as answer:
             self.page.click(".s-info-panel-submit")
@@ -76,11 +86,7 @@ class Viewer:
         return folder.locator(f".h-annotation[data-id='{identifier}']")
 
     def shown_polygons(self):
-        return self.page.evaluate(
-            f"{MAP}.layers().flatMap(layer => layer.features ? layer.features() : [])"
-            ".filter(feature => feature.featureType === 'polygon')"
-            ".reduce((count, feature) => count + feature.data().length, 0)"
-        )
+        return self.page.evaluate(POLYGONS)
 
     def saving(self):
         return self.page.expect_response(
