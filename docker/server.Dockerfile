@@ -17,6 +17,7 @@ RUN apt-get update \
 RUN printf '[logging]\nlevel=warning\n' \
     > /usr/local/lib/python3.11/site-packages/girder_worker/worker.local.cfg
 
-COPY plugins/histoloop/server/inside/prepare.py plugins/histoloop/server/inside/run_girder.py docker/start_girder.py ./
+COPY plugins/histoloop/server/inside/prepare.py plugins/histoloop/server/inside/run_girder.py \
+    plugins/histoloop/server/inside/tell_paths.py docker/start_girder.py ./
 ENV LARGE_IMAGE_CACHE_BACKEND=python PYTHONUNBUFFERED=1
 CMD ["python", "/opt/server/start_girder.py"]

@@ -114,6 +114,16 @@ class Archive:
         address = f"mongodb://{quote(str(self.database_socket), safe='')}"
         subprocess.run([PROGRAMS / "python/bin/python", "-c", script, address, job], check=True)
 
+    def import_folder(self, path, folder):
+        (store,) = self.admin.get("assetstore")
+        target = {"destinationId": folder, "destinationType": "folder"}
+        self.admin.post(f"assetstore/{store['_id']}/import", {"importPath": path, **target})
+
+    def mount(self, monkeypatch, site=None):
+        """Let this process read files in place, as the server's jobs do."""
+        monkeypatch.setenv("HISTOLOOP_API_URL", f"{site or self.site}/api/v1")
+        monkeypatch.setenv("HISTOLOOP_FILES", str(self.home / "files"))
+
     @cached_property
     def admin(self):
         return self.sign_in("admin", (self.home / "admin-password").read_text().strip())

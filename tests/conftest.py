@@ -44,8 +44,9 @@ def archive(tmp_path_factory):
 
 
 @pytest.fixture
-def person(archive, monkeypatch):
+def person(archive, monkeypatch, tmp_path_factory):
     """Their key is in the environment, as it would be for the command line."""
     user = Person(archive)
     monkeypatch.setenv("GIRDER_API_KEY", user.key)
+    monkeypatch.setenv("HISTOLOOP_CACHE", str(tmp_path_factory.mktemp("cache")))
     return user

@@ -102,6 +102,15 @@ def test_jobs_reach_girder_and_neither_database():
     assert SERVICES["girder"]["environment"]["HISTOLOOP_API_URL"].startswith("http://girder:")
 
 
+def test_jobs_may_read_and_not_write_the_files_of_the_server_that_they_believe():
+    options = json.loads(SERVICES["worker"]["environment"]["GIRDER_WORKER_DOCKER_RUN_OPTIONS"])
+    girder = SERVICES["girder"]
+
+    for name in ("HISTOLOOP_API_URL", "HISTOLOOP_FILES"):
+        assert options["environment"][name] == girder["environment"][name]
+    assert f"${{COMPOSE_PROJECT_NAME}}_{girder['volumes'][0]}:ro" in options["volumes"]
+
+
 def test_compose_sets_what_the_start_script_reads():
     read = re.findall(r'environ\S*"(\w+)"', (ROOT / "docker/start_girder.py").read_text())
 

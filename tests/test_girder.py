@@ -423,16 +423,19 @@ def multi_file_slides(folder):
     return folder
 
 
-@pytest.mark.parametrize("arrival", ["imported", "uploaded", "local"])
+@pytest.mark.parametrize(
+    "arrival", ["imported", "uploaded", "local", "imported in place", "uploaded in place"]
+)
 def test_slides_of_many_files_count_once_and_are_read_whole(
-    archive, person, colour_model, tmp_path, arrival
+    archive, person, colour_model, tmp_path, arrival, monkeypatch
 ):
     folder = multi_file_slides(tmp_path / "slides")
-    if arrival == "imported":
-        (store,) = archive.admin.get("assetstore")
-        target = {"destinationId": person.study, "destinationType": "folder"}
-        archive.admin.post(f"assetstore/{store['_id']}/import", {"importPath": folder, **target})
-    elif arrival == "uploaded":
+    if "in place" in arrival:
+        archive.mount(monkeypatch)
+        monkeypatch.setattr("histoloop.store.girder.transfer._open", None)
+    if "imported" in arrival:
+        archive.import_folder(folder, person.study)
+    elif "uploaded" in arrival:
         for path in sorted(filter(Path.is_file, folder.rglob("*"))):
             person.upload(path, None if path.parent == folder else person.subfolder("m"))
     source = folder if arrival == "local" else person.address()
@@ -458,6 +461,7 @@ def test_a_damaged_slide_is_named_and_no_copy_is_left(
 ):
     (copies := slide.with_name("copies")).mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(copies))
+    monkeypatch.setenv("HISTOLOOP_CACHE_GIB", "0")
     shutil.copy(slide, cut := slide.with_name("cut.tif")).write_bytes(slide.read_bytes()[:5000])
     person.upload(cut)
 

@@ -134,6 +134,7 @@ def test_a_broken_download_goes_on_where_it_stopped(
 ):
     monkeypatch.setattr("histoloop.store.girder.transfer._CHUNK_BYTES", 1000)
     monkeypatch.setattr("histoloop.store.girder.case.GirderCase.fingerprint", lambda _: "")
+    monkeypatch.setenv("HISTOLOOP_CACHE_GIB", "0")
     ranges = []
 
     def cuts(method, path, headers, body):

@@ -11,6 +11,9 @@ from histoloop.core.background import check_stop
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+REQUESTS_AT_ONCE = 4
+"""Enough to hide the round trips to a server, and few enough to leave it to its other users."""
+
 
 def core_count() -> int:
     """The processor cores that this process may use."""

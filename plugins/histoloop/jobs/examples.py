@@ -1,18 +1,30 @@
 """From outlined slides to what training takes, refusing what it could not learn from."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.layers import name_key
+from histoloop.core.progress import report
+from histoloop.core.threads import REQUESTS_AT_ONCE, prefetch
 from histoloop.jobs.options import (
     Location,
     Scale,
     facts,
 )
-from histoloop.jobs.outlined import Outlined
+from histoloop.jobs.outlined import Outlined, OutlinedSlide
+from histoloop.slides.slide import Slide
+from histoloop.store.cache import DEFAULT_LIMIT_BYTES, LIMIT_VARIABLE, limit_bytes
+from histoloop.store.case import Case
 from histoloop.store.trust import HOW_TO_REVIEW
 from histoloop.training.example import Example
+
+# The first few steps would wait for so few slides anyway, and use up the warm-up meanwhile.
+_FETCHED_AHEAD = 100
+
+log = logging.getLogger(__name__)
 
 
 def examples_of(
@@ -24,18 +36,44 @@ def examples_of(
     if (table or patients) and (unlisted := [c.name for c in cases if c.name not in patients]):
         listing = "The table" if table else "The metadata"
         raise InputError(f"{listing} gives no {key!r} for {quoted(unlisted)}.")
+    opener = _opener(cases, scale)
+    fingerprints: list[str] = []
+    for own in prefetch(lambda case: case.fingerprint(), cases, threads=REQUESTS_AT_ONCE):
+        fingerprints.append(own)
+        report("Recognising slides", len(fingerprints) / len(cases))
     return [
         Example(
             slide.case.name,
-            slide.case.fingerprint(),
+            fingerprint,
             name_key(patients.get(slide.case.name, slide.case.name)),
             slide.pixel_size,
             slide.truth,
-            partial(scale.open, slide.case),
+            partial(_opened, opener, slide),
             slide.case.release,
         )
-        for slide in outlined.slides
+        for slide, fingerprint in zip(outlined.slides, fingerprints, strict=True)
     ]
+
+
+def _opener(cases: Sequence[Case], scale: Scale) -> Callable[[Case], Slide]:
+    """Training reads all of its slides until it ends, so their copies have to fit together."""
+    sizes = {case.name: case.bytes_to_fetch() for case in cases}
+    if (total := sum(sizes.values())) > (limit_bytes() or DEFAULT_LIMIT_BYTES):
+        log.info(
+            "Copies of the slides would take %.0f GiB, so the server sends tiles as they are "
+            "needed, which makes steps slower. A higher %s allows the copies.",
+            *(total / (1 << 30), LIMIT_VARIABLE),
+        )
+        return scale.open_uncopied
+    if len(remote := [case for case in cases if sizes[case.name]]) <= _FETCHED_AHEAD:
+        for case in remote:
+            scale.open(case)
+    return scale.open
+
+
+def _opened(opener: Callable[[Case], Slide], outlined: OutlinedSlide) -> Slide:
+    """Patches and their targets must be at one scale, even if the server's reader is another."""
+    return replace(opener(outlined.case), pixel_size=outlined.pixel_size)
 
 
 def learnable(classes: Sequence[str], examples: Sequence[Example], *, every: bool) -> list[str]:

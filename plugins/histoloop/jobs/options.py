@@ -83,6 +83,9 @@ class Scale:
     def open(self, case: Case) -> Slide:
         return case.open_slide(mpp=self.mpp, override_mpp=self.override)
 
+    def open_uncopied(self, case: Case) -> Slide:
+        return case.open_uncopied(mpp=self.mpp, override_mpp=self.override)
+
     def warn_if_unused(self, slide: Slide) -> None:
         if self.mpp and abs(slide.pixel_size.mean / self.mpp - 1) > 0.05:
             message = "%s states %.3g µm per pixel, which was used; --override-mpp forces --mpp."

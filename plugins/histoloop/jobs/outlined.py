@@ -1,14 +1,16 @@
 """Gathering the slides that people have outlined, with every check made before the long work."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.grid import PixelSize
 from histoloop.core.layers import MARKS, REVIEWED, Layer, name_key, spellings
 from histoloop.core.progress import report
 from histoloop.core.scope import Scope
+from histoloop.core.threads import REQUESTS_AT_ONCE, prefetch
 from histoloop.core.truth import Truth
 from histoloop.formats.context import Notes
 from histoloop.formats.masks.meaning import interpreted, is_bare_mask, mask_classes
@@ -24,7 +26,7 @@ from histoloop.store.drawing import (
 )
 from histoloop.store.local import LocalCase
 from histoloop.store.raters.consensus import take_consensus
-from histoloop.store.trust import HOW_TO_REVIEW, Annotations
+from histoloop.store.trust import HOW_TO_REVIEW, Annotations, Claims
 
 _NO_LIMITS = Limits()
 
@@ -43,6 +45,14 @@ class Outlined:
     classes: list[str]
     slides: list[OutlinedSlide]
     left_out: dict[str, str]
+
+
+class _Judged(NamedTuple):
+    case: Case
+    claims: Claims
+    reason: str | None
+    """Why it cannot be used."""
+    scope: Scope | None
 
 
 def gather(
@@ -69,14 +79,22 @@ def gather(
     if layers:
         _check_layers_exist(classes, annotations, every=need_every_layer)
 
+    def judged() -> Iterator[_Judged]:
+        for case, found in zip(cases, annotations, strict=True):
+            claims = found.claims(classes)
+            reason, scope = claims.why_unusable(), None
+            if limits.names and not reason:
+                reason, scope = _scope_of(case, limits, names)
+            yield _Judged(case, claims, reason, scope)
+
     slides, left_out = [], {}
-    for done, (case, found) in enumerate(zip(cases, annotations, strict=True), 1):
-        claims = found.claims(classes)
-        reason, scope = claims.why_unusable(), None
-        if limits.names and not reason:
-            reason, scope = _scope_of(case, limits, names)
-        if not reason:
-            slide = scale.open(case)
+    opened = prefetch(
+        lambda own: (own, None if own.reason else scale.open_uncopied(own.case)),
+        judged(),
+        threads=REQUESTS_AT_ONCE,
+    )
+    for done, ((case, claims, reason, scope), slide) in enumerate(opened, 1):
+        if slide:
             scale.warn_if_unused(slide)
             truth = claims.truth(slide.extent())
             limited = truth.limited_to(scope) if scope else truth
@@ -127,8 +145,9 @@ def _annotations(
     drawings: list[list[Drawing]] = []
     masks: dict[tuple[int, str], list[Layer]] = {}
     settled = []
-    for number, case in enumerate(cases):
-        agreed, sets = take_consensus(case.name, case.annotation_sets(), classes, names)
+    read = prefetch(lambda case: case.worked_sets(ignore), cases, threads=REQUESTS_AT_ONCE)
+    for number, (case, found) in enumerate(zip(cases, read, strict=True)):
+        agreed, sets = take_consensus(case.name, found, classes, names)
         masks |= {(number, place): own for place, own in sets.items() if is_bare_mask(own)}
         drawings.append([drawing(p, own) for p, own in sets.items() if (number, p) not in masks])
         drawings[-1] += [consensus.drawing(case.name) for consensus in agreed]

@@ -9,6 +9,7 @@ from histoloop.analysis.ranking import Place, RankedSlide, Ranking
 from histoloop.core.errors import InputError
 from histoloop.core.layers import DOUBTS, Layer, name_key
 from histoloop.core.progress import report
+from histoloop.core.threads import REQUESTS_AT_ONCE, prefetch
 from histoloop.inference.doubts import DOUBT
 from histoloop.jobs.arguments import job
 from histoloop.jobs.options import ReportFolder, Slides, cases_in
@@ -41,8 +42,9 @@ def rank(
     folder = report_folder(output, source, "ranking", PAGE_FILE)
     cases = cases_in(source)
     slides, left_out = [], {}
-    for done, case in enumerate(cases, 1):
-        layers = [layer for own in case.annotation_sets().values() for layer in own]
+    sets = prefetch(lambda case: case.worked_sets(DOUBTS), cases, threads=REQUESTS_AT_ONCE)
+    for done, (case, found) in enumerate(zip(cases, sets, strict=True), 1):
+        layers = [layer for own in found.values() for layer in own]
         reviewed = take_reviews(layers)[0] or []
         stamps = [stamp for layer in layers if (stamp := stamp_in(layer.attributes))]
         if any(area.covers(EVERYWHERE) for area in reviewed):

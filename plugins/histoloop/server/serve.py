@@ -35,6 +35,7 @@ from histoloop.store.girder.connection import (
     SHARING_SCOPE,
     TOKEN_VARIABLE,
 )
+from histoloop.store.girder.in_place import FILES_VARIABLE, SERVER_VARIABLE
 
 _HOST = "127.0.0.1"
 
@@ -99,6 +100,9 @@ def _start(
         "GIRDER_WORKER_BACKEND": broker,
         # Without it, a job could not keep blinded raters' results private.
         SCOPE_VARIABLE: SHARING_SCOPE,
+        # With these, jobs read slides where they lie.
+        SERVER_VARIABLE: f"http://{_HOST}:{port}{API_ROOT}",
+        FILES_VARIABLE: str(home / "files"),
         "LARGE_IMAGE_CACHE_BACKEND": "python",
         "NO_PROXY": ",".join(filter(None, [_HOST, os.environ.get("NO_PROXY")])),
         "no_proxy": ",".join(filter(None, [_HOST, os.environ.get("no_proxy")])),

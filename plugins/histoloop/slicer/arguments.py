@@ -1,5 +1,6 @@
 """From the command line that a server builds to the arguments of a job."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,6 +8,8 @@ from typing import Any
 
 from histoloop.core.errors import InputError, quoted
 from histoloop.slicer.settings import API_URL, AUTOMATIC, TOKEN, Setting
+from histoloop.store.girder.in_place import SERVER_VARIABLE
+from histoloop.store.locations import is_address
 
 _RESOURCES = {"slide": "file", "file": "file", "folder": "folder"}
 
@@ -54,6 +57,9 @@ def _value(setting: Setting, text: str, api: str) -> object:
         if not api:
             raise InputError(f"The job was not told its server. Send {API_URL} and {TOKEN}, empty.")
         return f"{api.rstrip('/')}/{_RESOURCES[setting.ask.kind]}/{text}"
+    if setting.ask.is_place and not is_address(text) and (api or os.environ.get(SERVER_VARIABLE)):
+        # The job may be able to read every slide of the server, and its user only some.
+        raise InputError(f'"{setting.ask.label}" must be chosen on the server, and not be a path.')
     if setting.ask.kind == "region":
         return _box(text)
     if setting.ask.kind == "names":

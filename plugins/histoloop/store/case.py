@@ -25,7 +25,13 @@ class Case(Protocol):
         """Equal for two copies of a slide, and different for different slides."""
 
     def open_slide(self, *, mpp: float | None, override_mpp: bool) -> Slide:
-        """The only method that may fetch the pixels."""
+        """It may fetch the whole slide."""
+
+    def open_uncopied(self, *, mpp: float | None, override_mpp: bool) -> Slide:
+        """The slide with no copy made, if that can be done. Its pixels may then come slowly."""
+
+    def bytes_to_fetch(self) -> int:
+        """The size of the copy that `open_slide` needs."""
 
     def scan(self) -> Scan:
         """Its size and its place on the glass, which some annotation formats count from."""
@@ -39,6 +45,9 @@ class Case(Protocol):
         A model's run is one set, with what people added to it and the reviews that apply to it.
         Of two runs, the earlier in this order is the one that people worked on last.
         """
+
+    def worked_sets(self, also: str) -> dict[str, list[Layer]]:
+        """The same, but a run that nobody has touched may lack its outlines, save layer `also`."""
 
     def metadata(self, key: str) -> str | None:
         """A fact that the store keeps about the slide, such as its patient."""

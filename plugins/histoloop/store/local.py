@@ -47,6 +47,11 @@ class LocalCase:
     def open_slide(self, *, mpp: float | None, override_mpp: bool) -> Slide:
         return replace(open_slide(self.slide, mpp=mpp, override_mpp=override_mpp), name=self.name)
 
+    open_uncopied = open_slide
+
+    def bytes_to_fetch(self) -> int:
+        return 0
+
     def scan(self) -> Scan:
         return scan_of(self.slide)
 
@@ -59,6 +64,9 @@ class LocalCase:
             return sets
         work = {**sets, **self.raters_sets()}
         return {place: noting_changes(own, work) for place, own in sets.items()}
+
+    def worked_sets(self, also: str) -> dict[str, list[Layer]]:
+        return self.annotation_sets()
 
     def stored_sets(self) -> dict[str, list[Layer]]:
         files = self._current_files()

@@ -74,13 +74,16 @@ def as_file(location: Location) -> Iterator[Path]:
     if not is_address(location):
         yield Path(location)
         return
+    from histoloop.store.girder.contents import Contents
     from histoloop.store.girder.resources import resource_at
     from histoloop.store.girder.transfer import download
 
     file = resource_at(str(location)).only_file()
     if file.record.get("size", 0) > _FETCH_LIMIT_MIB << 20:
         raise InputError(f"{file.name} is larger than the limit of {_FETCH_LIMIT_MIB} MiB.")
-    with passing_copy(file.name, partial(download, file)) as path:
+    # A model is used again and again. A table is small, and may name patients.
+    fetch = Contents(file).put_in if file.name.endswith(".model") else partial(download, file)
+    with passing_copy(file.name, fetch) as path:
         yield path
 
 

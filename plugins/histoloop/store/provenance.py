@@ -175,6 +175,10 @@ def removed_finds(layer: Layer) -> list[Shape]:
         raise ValueError(f"the stamp of layer {layer.name!r} is damaged") from error
 
 
+def count_of_finds(stamp: Mapping[str, Any]) -> int:
+    return len(str(stamp_in(stamp, "finds").get("digests"))) // _DIGEST_LENGTH
+
+
 def cut_into_digests(text: str) -> list[str]:
     return [text[at : at + _DIGEST_LENGTH] for at in range(0, len(text), _DIGEST_LENGTH)]
 

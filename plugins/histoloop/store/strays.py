@@ -36,6 +36,12 @@ def split_strays(layers: Sequence[Layer]) -> list[tuple[Layer, Layer | None]]:
     return results
 
 
+def may_hold_strays(layer: Layer) -> bool:
+    """If so, telling them from regions takes the outlines of all layers."""
+    is_marks = name_key(layer.name) in MARKS
+    return is_marks and any(name_key(shape.group) not in _NO_CLASS for shape in layer.shapes)
+
+
 def _is_object(shape: Shape, kind: str, classes: Sequence[Layer]) -> bool:
     """A region is a box, or holds objects of the class, or is far larger than they are."""
     area, key = shape.geometry, name_key(shape.group)

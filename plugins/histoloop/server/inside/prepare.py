@@ -5,6 +5,7 @@ REST API. It reads a JSON object on standard input, and may be run again at ever
 
     password    the password of `admin`, if that user has to be made
     files       the folder for uploaded files
+    permissions optional: the mode of those files, in octal
     settings    Girder settings
     plugins     optional: {"image": NAME:TAG, "xml": {plugin: text}}, to be run without Docker
     image       optional: NAME:TAG of an image to import from Docker
@@ -80,7 +81,7 @@ def main() -> None:
         "admin", wanted["password"], "Histoloop", "Administrator", "admin@example.org", admin=True
     )
     if not Assetstore().findOne():
-        Assetstore().createFilesystemAssetstore("Files", wanted["files"])
+        Assetstore().createFilesystemAssetstore("Files", wanted["files"], wanted.get("permissions"))
     for key, value in {"core.registration_policy": "closed", **wanted["settings"]}.items():
         Setting().set(key, value)
     if plugins := wanted.get("plugins"):

@@ -1,4 +1,4 @@
-"""The `girder` command, with one repair. Runs in the server's environment.
+"""The `girder` command, with `tell_paths` and one repair. Runs in the server's environment.
 
 slicer_cli_web starts a folder's jobs from a thread that serves no request. All such threads share
 one stand-in for a request, on which Girder keeps the first user that it finds. So everyone's
@@ -8,6 +8,7 @@ folders would run with the rights, and under the name, of whoever ran a folder f
 from typing import Any
 
 import cherrypy
+import tell_paths
 from cherrypy._cprequest import Request, Response
 from cherrypy.lib.httputil import HeaderMap
 from girder.cli import main
@@ -25,4 +26,5 @@ def run_batch_as_its_own_user(job: Any) -> None:
 
 if __name__ == "__main__":
     rest_slicer_cli.batchCLITaskProcess = run_batch_as_its_own_user
+    tell_paths.install()
     main()

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -15,8 +15,9 @@ import shapely
 from histoloop.core.errors import InputError
 from histoloop.core.layers import DOUBTS, HEATMAP_ENDING, Layer, Shape, name_key
 from histoloop.core.progress import report
+from histoloop.core.threads import prefetch
 from histoloop.formats.context import Notes
-from histoloop.formats.dsa import dump_layer, to_layer
+from histoloop.formats.dsa import dump_layer
 from histoloop.store.girder.attempts import (
     ATTEMPT,
     GOES_ON,
@@ -26,9 +27,11 @@ from histoloop.store.girder.attempts import (
     without_cut_runs,
 )
 from histoloop.store.girder.connection import Record
+from histoloop.store.girder.layer_records import as_sent_now, is_raw_output, left_on_server, stored
 from histoloop.store.girder.resources import Resource, keep_private
 from histoloop.store.girder.runs import SortedLayers, Stored, StoredRun
 from histoloop.store.provenance import STAMP, digest, stamp_in, with_shapes, with_stamp
+from histoloop.store.strays import may_hold_strays
 
 # Girder 3 refuses a request over 100 MB, and the viewer stops editing a layer well before that.
 _POINTS_PER_LAYER = 400_000
@@ -46,13 +49,23 @@ class ItemAnnotations:
         self._reading = f"read the annotations of {item.name!r}"
         self._saving = f"add annotations to {item.name!r}"
 
-    def read(self) -> list[Stored]:
-        records = without_cut_runs(self._listing(), self._item.name)
-        return [self._read(record["_id"]) for record in records]
+    def listing(self) -> list[Record]:
+        return without_cut_runs(self._listing(), self._item.name)
 
-    def as_of(self) -> str:
-        """It changes whenever a layer is added, saved or deleted."""
-        return digest(sorted(record["updated"] for record in self._listing()))
+    def read(self, records: Sequence[Record] | None = None) -> list[Stored]:
+        """These layers of the listing, or all. The server sends one while another is parsed."""
+        identifiers = [r["_id"] for r in (self.listing() if records is None else records)]
+        return list(prefetch(self._read, identifiers, threads=2))
+
+    def read_work(self, records: Sequence[Record]) -> list[Stored]:
+        """Raw output, which can be most of a slide's outlines, comes without them."""
+        fetched = {e.id: e for e in self.read([r for r in records if not is_raw_output(r)])}
+        entries = [
+            fetched.get(r["_id"]) or left_on_server(r, partial(self._read, r["_id"]))
+            for r in records
+        ]
+        needs_all = any(may_hold_strays(entry.layer) for entry in entries)
+        return [entry.whole() for entry in entries] if needs_all else entries
 
     def records_without(self, key: str) -> list[Record]:
         """What the server lists of the layers that lack this attribute."""
@@ -91,7 +104,7 @@ class ItemAnnotations:
         if attempts and attempts[-1].is_whole and self.has_run_of(job):
             return
         try:
-            before = [self._read(record["_id"]) for record in listing]
+            before = self._read_before(listing, layers)
             number = attempts[-1].number + 1 if attempts else 1
             parts = _marked_parts(layers, SortedLayers(before), number)
             if not any(map(stamp_of, self.add_all(parts, STAMP, Notes()))):
@@ -120,7 +133,9 @@ class ItemAnnotations:
             counts = []
             for number, layer in enumerate(layers):
                 report(stage, number / len(layers))
-                start, *elements, end = dump_layer(layer, notes)
+                start, *elements, end = dump_layer(
+                    as_sent_now(layer) if key == STAMP else layer, notes
+                )
                 self._post(b"".join([start, *elements, end]), key, layer.attributes[key])
                 counts.append(len(elements))
                 for record in self._listing() if private else ():
@@ -135,6 +150,13 @@ class ItemAnnotations:
             raise
         report(stage, 1)
         return others
+
+    def _read_before(self, listing: Sequence[Record], layers: Sequence[Layer]) -> list[Stored]:
+        """Raw output is read only if it may be removed, which the listing alone must not decide."""
+        entries = self.read_work(listing)
+        replaced = [entry.layer for entry in _superseded(SortedLayers(entries), layers)]
+        jobs = [_job_of(layer) for layer in (*layers, *replaced)]
+        return [entry.whole() if _job_of(entry.layer) in jobs else entry for entry in entries]
 
     def _settle(self, job: str, known: Sequence[Stored]) -> bool:
         """Whether the best try at a job's result is whole. If so, what it replaces is removed."""
@@ -160,19 +182,9 @@ class ItemAnnotations:
     def _read(self, identifier: str) -> Stored:
         record = self._connection.get(f"annotation/{identifier}", self._reading)
         try:
-            layer = to_layer(record["annotation"])
+            return stored(record)
         except ValueError as error:
             raise InputError(f"Cannot {self._reading}: {error}.") from error
-        return Stored(
-            record["_id"],
-            record["_version"],
-            datetime.fromisoformat(record["created"]),
-            datetime.fromisoformat(record["updated"]),
-            str(record.get("creatorId")),
-            str(record.get("updatedId")),
-            layer,
-            any(element.get("label") for element in record["annotation"]["elements"]),
-        )
 
     def _post(self, body: bytes, key: str, mark: Mapping[str, Any]) -> None:
         client, target = self._connection.client, {"itemId": self._item.id}
@@ -220,6 +232,15 @@ class ItemAnnotations:
             self._connection.persist(
                 self._saving, lambda: client.put(f"{path}/history/revert", undo)
             )
+
+
+def as_of(listing: Sequence[Record]) -> str:
+    """It changes whenever a layer is added, saved or deleted."""
+    return digest(sorted(record["updated"] for record in listing))
+
+
+def _job_of(layer: Layer) -> object:
+    return stamp_in(layer.attributes).get("job")
 
 
 def in_portions(shapes: tuple[Shape, ...]) -> list[tuple[Shape, ...]]:

@@ -3,30 +3,32 @@
 import logging
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from histoloop.core.arrays import Pixels
 from histoloop.core.errors import InputError
-from histoloop.core.grid import Scan
-from histoloop.core.layers import DOUBTS, Layer
+from histoloop.core.grid import PixelSize, Scan, Window
+from histoloop.core.layers import DOUBTS, Layer, name_key
 from histoloop.formats.context import Notes
 from histoloop.formats.tables.labels import column_key
-from histoloop.slides.opening import fingerprint, open_slide
-from histoloop.slides.scan import scan_in
-from histoloop.slides.slide import Slide
+from histoloop.slides.opening import open_slide
+from histoloop.slides.scan import pixel_size_in, scan_in
+from histoloop.slides.slide import Level, Slide
+from histoloop.store.cache import workspace
 from histoloop.store.girder import imports
-from histoloop.store.girder.annotations import ItemAnnotations
+from histoloop.store.girder.annotations import ItemAnnotations, as_of
 from histoloop.store.girder.metadata import save_summary, stored_summary
 from histoloop.store.girder.numbers import NumberLayer, blind_copy
 from histoloop.store.girder.palette import offer_classes
 from histoloop.store.girder.raters import GirderDesk, with_changes_noted
 from histoloop.store.girder.resources import Resource
-from histoloop.store.girder.runs import SortedLayers
+from histoloop.store.girder.runs import SortedLayers, Stored
 from histoloop.store.girder.slide_files import Neighbours, SlideFiles
-from histoloop.store.girder.transfer import read_range
+from histoloop.store.girder.tiles import is_plain, served_levels
 from histoloop.store.pairing import Trail
 
 if TYPE_CHECKING:
@@ -38,7 +40,7 @@ log = logging.getLogger(__name__)
 
 
 class GirderCase:
-    """Its pixels are fetched once, when they are first needed."""
+    """Its pixels are read where they lie, or else fetched once, when they are first needed."""
 
     def __init__(self, trail: Trail, item: Resource, neighbours: Neighbours) -> None:
         self.trail = trail
@@ -49,35 +51,40 @@ class GirderCase:
         self._annotations = ItemAnnotations(item)
         self._copy: tuple[tempfile.TemporaryDirectory[str], Path] | None = None
         self._lock = threading.Lock()
-        self._read_as_of = ""
+        self._read_as_of = self._fingerprint = ""
 
     @property
     def item(self) -> Resource:
         return self._item
 
     def fingerprint(self) -> str:
+        self._fingerprint = self._fingerprint or self._files.main().fingerprint()
         return self._fingerprint
 
     def open_slide(self, *, mpp: float | None, override_mpp: bool) -> Slide:
-        with self._lock:
-            if not self._copy:
-                folder = tempfile.TemporaryDirectory(prefix="histoloop-")
-                self._copy = folder, self._files.fetch(Path(folder.name))
-            _, path = self._copy
-        try:
-            slide = open_slide(path, mpp=mpp, override_mpp=override_mpp)
-        except InputError as error:
-            raise InputError(str(error).replace(str(path), self.name)) from error
-        if self._files.shown_size not in (None, slide.extent()[2:]):
-            raise InputError(
-                f"{self.name} has {slide.extent()[2:]} pixels here and {self._files.shown_size} "
-                "in the viewer, so outlines would not fit. Convert it to a pyramidal TIFF."
-            )
-        return replace(slide, name=self.name)
+        slide = self._open_files(mpp, override_mpp)
+        self._files.check_size(self.name, slide.extent())
+        return slide
+
+    def open_uncopied(self, *, mpp: float | None, override_mpp: bool) -> Slide:
+        if not self.bytes_to_fetch():
+            # The server takes longer to open a slide than we do, so it is asked only for pixels.
+            slide = self._open_files(mpp, override_mpp)
+            check = partial(self._files.check_size, self.name, slide.extent())
+            return replace(slide, levels=[_guarded(level, check) for level in slide.levels])
+        tiles = None if self._copy else self._files.tiles()
+        stated = pixel_size_in(tiles) if tiles else None
+        pixel_size = PixelSize(mpp, mpp) if mpp and (override_mpp or not stated) else stated
+        if not (tiles and pixel_size and is_plain(tiles)):
+            return self.open_slide(mpp=mpp, override_mpp=override_mpp)
+        return Slide(self.name, pixel_size, served_levels(self._item, tiles))
+
+    def bytes_to_fetch(self) -> int:
+        return sum(part.size for part in self._files.parts().values() if not part.is_in_place)
 
     def scan(self) -> Scan:
         """From the server, without fetching the slide."""
-        if not (tiles := self._files.tiles):
+        if not (tiles := self._files.tiles()):
             raise InputError(f"The server cannot show {self.name}, so its size is unknown.")
         path, doing = f"item/{self._item.id}/tiles/internal_metadata", f"open {self.name!r}"
         return scan_in(tiles, self._item.connection.get(path, doing))._replace(name=self.trail[-1])
@@ -89,9 +96,16 @@ class GirderCase:
             self._copy = None
 
     def annotation_sets(self) -> dict[str, list[Layer]]:
-        self._read_as_of = self.outlines_as_of()
-        entries = with_changes_noted(self._annotations.read())
-        return SortedLayers(entries).annotation_sets(self.name)
+        records = self._annotations.listing()
+        self._read_as_of = as_of(records)
+        return self._sets(self._annotations.read(records))
+
+    def worked_sets(self, also: str) -> dict[str, list[Layer]]:
+        entries = self._annotations.read_work(self._annotations.listing())
+        runs = SortedLayers(entries).runs
+        needed = {e.id for run in runs if run.reviews or run.is_edited() for e in run.own}
+        needed |= {e.id for e in entries if name_key(e.layer.name) == name_key(also)}
+        return self._sets([e.whole() if e.id in needed else e for e in entries])
 
     def desk(self) -> GirderDesk:
         return GirderDesk(self, self._item, self._folder)
@@ -142,7 +156,7 @@ class GirderCase:
         return imports.whole_layers(self._annotations)
 
     def outlines_as_of(self) -> str:
-        return self._annotations.as_of()
+        return as_of(self._annotations.listing())
 
     def save_features(
         self, objects: "pd.DataFrame", summary: Mapping[str, object], settings: Mapping[str, object]
@@ -174,7 +188,28 @@ class GirderCase:
         if colours := {la.name: la.colour for la in layers if la.colour and la.name != DOUBTS}:
             offer_classes(self._folder, colours)
 
-    @cached_property
-    def _fingerprint(self) -> str:
-        main = self._files.main
-        return fingerprint(main.record["size"], partial(read_range, main))
+    def _open_files(self, mpp: float | None, override_mpp: bool) -> Slide:
+        with self._lock:
+            if not self._copy:
+                folder = workspace()
+                try:
+                    self._copy = folder, self._files.lay_out(Path(folder.name))
+                except BaseException:
+                    folder.cleanup()
+                    raise
+            _, path = self._copy
+        try:
+            return replace(open_slide(path, mpp=mpp, override_mpp=override_mpp), name=self.name)
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), self.name)) from error
+
+    def _sets(self, entries: Sequence[Stored]) -> dict[str, list[Layer]]:
+        return SortedLayers(with_changes_noted(entries)).annotation_sets(self.name)
+
+
+def _guarded(level: Level, check: Callable[[], None]) -> Level:
+    def read(window: Window) -> Pixels:
+        check()
+        return level.read(window)
+
+    return replace(level, read=read)

@@ -8,11 +8,13 @@ from http import HTTPStatus
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 
+import orjson
 import requests
 from girder_client import GirderClient, HttpError
 
 from histoloop.core import background
 from histoloop.core.errors import InputError
+from histoloop.store.girder.in_place import KEY_HEADER, asking_for_paths
 
 Record: TypeAlias = dict[str, Any]
 Result = TypeVar("Result")
@@ -35,7 +37,8 @@ class _Session(requests.Session):
         """A download may be redirected to S3 or any linked site, which must not get the token."""
         super().rebuild_auth(prepared_request, response)
         if self.should_strip_auth(response.request.url, prepared_request.url):
-            prepared_request.headers.pop("Girder-Token", None)
+            for name in ("Girder-Token", KEY_HEADER):
+                prepared_request.headers.pop(name, None)
 
     def request(self, *args: Any, **options: Any) -> requests.Response:
         return super().request(*args, **{"timeout": _TIMEOUTS_S, **options})
@@ -48,7 +51,8 @@ class Connection:
         self.api = api
         self.client = GirderClient(apiUrl=api)
         self._session = ExitStack()
-        self._session.enter_context(self.client.session(_Session()))
+        session = self._session.enter_context(self.client.session(_Session()))
+        session.headers.update(asking_for_paths(api))
 
     @property
     def site(self) -> str:
@@ -66,7 +70,7 @@ class Connection:
 
     @cached_property
     def _token(self) -> Record:
-        return self.get("token/current", "see who is signed in") or {}
+        return self.get("token/current", "sign in") or {}
 
     @property
     def user_id(self) -> str:
@@ -86,7 +90,7 @@ class Connection:
             )
 
     def get(self, path: str, doing: str, **parameters: object) -> Any:
-        return self.persist(doing, lambda: self.client.get(path, parameters))
+        return self.persist(doing, lambda: _parsed(self.client.get(path, parameters, False)))
 
     def pages(self, path: str, doing: str, **parameters: object) -> Iterator[Record]:
         """Every record of a listing. By id, a record that is added meanwhile shifts no page."""
@@ -128,7 +132,7 @@ class Connection:
         """With neither a token nor a key, only what is public can be read."""
         if token := environment.get(TOKEN_VARIABLE, "").strip():
             self.client.setToken(token if token.isascii() and token.isalnum() else "invalid")
-            if not self.get("token/current", "sign in"):
+            if not self._token:
                 raise InputError(
                     f"The token for {self.site} is wrong or has expired. "
                     "Sign in again and start the job anew."
@@ -185,6 +189,14 @@ def _is_girder(connection: Connection) -> bool:
     except (requests.RequestException, ValueError):
         return False
     return isinstance(answer, dict) and "release" in answer
+
+
+def _parsed(response: requests.Response) -> Any:
+    try:
+        return orjson.loads(response.content)
+    except orjson.JSONDecodeError:
+        # The slow parser takes more, and its error gets an answer that was cut off asked again.
+        return response.json()
 
 
 def _is_final(status: int) -> bool:

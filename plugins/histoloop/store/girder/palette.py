@@ -4,9 +4,6 @@ import io
 import logging
 from collections.abc import Mapping
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
 from histoloop.core.colours import IGNORED_COLOUR, REVIEWED_COLOUR, Colour
 from histoloop.core.errors import InputError
 from histoloop.core.layers import IGNORE, REVIEWED
@@ -29,7 +26,7 @@ def offer_classes(folder: Resource, colours: Mapping[str, Colour]) -> None:
             log.info(
                 "The classes were added to the drawing palette. Reload the viewer to see them."
             )
-    except (InputError, YAMLError, AttributeError, TypeError, KeyError) as error:
+    except (InputError, ValueError, AttributeError, TypeError, KeyError) as error:
         cause = (
             error if isinstance(error, InputError) else f"{_FILE} is not as the viewer needs it."
         )
@@ -43,13 +40,20 @@ def _add(folder: Resource, styles: Mapping[str, Mapping[str, object]]) -> bool:
     if styles.keys() <= {group["id"] for group in shown}:
         return False
 
+    # Most runs find the palette complete, and are spared this import.
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
     yaml = YAML()
     yaml.preserve_quotes = True
     # Girder reads YAML 1.1, in which a class called `no` has to be quoted.
     yaml.version = (1, 1)
     items = folder.children("item", name=_FILE)
     files = items[0].children("file") if items else []
-    own = yaml.load(read_range(files[0], 0, files[0].record["size"])) if files else None
+    try:
+        own = yaml.load(read_range(files[0], 0, files[0].record["size"])) if files else None
+    except YAMLError as error:
+        raise ValueError from error
     own = {"__inherit__": True} if own is None else own
     # A folder's list replaces an inherited one, so it has to repeat it.
     groups = own.setdefault("annotationGroups", {}).setdefault("groups", shown)

@@ -12,6 +12,7 @@ from histoloop.store.case import Case
 from histoloop.store.drawing import class_keys
 from histoloop.store.girder.annotations import ItemAnnotations, in_portions
 from histoloop.store.girder.connection import Connection, Record
+from histoloop.store.girder.layer_records import stored
 from histoloop.store.girder.palette import offer_classes
 from histoloop.store.girder.resources import Resource
 from histoloop.store.girder.runs import SortedLayers, Stored, StoredRun
@@ -30,11 +31,19 @@ class GirderDesk:
         self._annotations = ItemAnnotations(item)
 
     def signed_sets(self) -> list[Signed]:
-        return self._signed(SortedLayers(_split(self._annotations.read())[1]))
+        return self._signed(SortedLayers(self._read(of_consensus=False)))
 
     def read(self) -> tuple[list[Signed], list[str]]:
-        _, entries = _split(self._annotations.read())
+        entries = self._read(of_consensus=False)
         return self._signed(SortedLayers(entries)), work_digests(e.layer for e in entries)
+
+    def _read(self, *, of_consensus: bool) -> list[Stored]:
+        """The layers of a consensus, or the others. Their names and stamps tell which are which."""
+        records = self._annotations.listing()
+        classes = consensus.by_class([stored(record).layer for record in records])
+        ours = {index for own in classes.values() for index in own}
+        wanted = [r for index, r in enumerate(records) if (index in ours) == of_consensus]
+        return self._annotations.read(wanted)
 
     def _signed(self, found: SortedLayers) -> list[Signed]:
         people = [*found.drawn, *(entry for run in found.runs for entry in run.added)]
@@ -66,7 +75,7 @@ class GirderDesk:
         return self._annotations.is_writable()
 
     def save_consensus(self, layers: Sequence[Layer], *, private: bool) -> tuple[str, list[str]]:
-        earlier, _ = _split(self._annotations.read())
+        earlier = self._read(of_consensus=True)
         untouched = [e.created == e.updated and consensus.is_untouched(e.layer) for e in earlier]
         fresh, needless, kept = consensus.plan_rerun([e.layer for e in earlier], untouched, layers)
         if fresh:
@@ -128,12 +137,6 @@ def with_changes_noted(entries: Sequence[Stored]) -> list[Stored]:
         work.setdefault(f"the layer {entry.layer.name!r}", []).append(entry.layer)
     layers = noting_changes([entry.layer for entry in entries], work)
     return [replace(entry, layer=layer) for entry, layer in zip(entries, layers, strict=True)]
-
-
-def _split(entries: Sequence[Stored]) -> tuple[list[Stored], list[Stored]]:
-    """Those of a consensus, and the others."""
-    ours = {i for own in consensus.by_class([e.layer for e in entries]).values() for i in own}
-    return [entries[i] for i in sorted(ours)], [e for i, e in enumerate(entries) if i not in ours]
 
 
 def _copies(run: StoredRun) -> list[StoredRun]:

@@ -4,7 +4,7 @@ A file keeps a run together with its corrections and its review. On a server eac
 alone, so what belongs to a run follows from what was there when the run was stored.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -39,6 +39,11 @@ class Stored:
     editor: str
     layer: Layer
     has_labels: bool
+    fetch: "Callable[[], Stored] | None" = None
+    """Set if the layer is raw output whose outlines were left on the server."""
+
+    def whole(self) -> "Stored":
+        return self.fetch() if self.fetch else self
 
     @property
     def name(self) -> str:
@@ -51,6 +56,8 @@ class Stored:
 
     def is_as_made(self) -> bool:
         """A copy of an edited layer has never been updated, so the content must agree too."""
+        if self.fetch:
+            return True
         if self.created != self.updated or self.has_labels:
             return False
         finds = stamp_in(self.layer.attributes).get("finds")

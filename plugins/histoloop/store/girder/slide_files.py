@@ -1,9 +1,12 @@
 """The files that make up a slide on the server."""
 
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cache, cached_property
 from pathlib import Path
 
 from histoloop.core.errors import InputError
+from histoloop.core.files import read_bytes
+from histoloop.core.grid import Window
 from histoloop.slides.companions import (
     DICOM_HEADER_BYTES,
     SLIDE_SUFFIXES,
@@ -13,11 +16,15 @@ from histoloop.slides.companions import (
     suffix_of,
 )
 from histoloop.store.girder.connection import Record
+from histoloop.store.girder.contents import Contents
 from histoloop.store.girder.resources import Resource
-from histoloop.store.girder.transfer import download, read_range, safe_name
+from histoloop.store.girder.transfer import safe_name
 
 FEATURES_FILE = "histoloop-features.parquet"
 """Kept in a slide's item, so that it is shared, moved and copied with the slide."""
+
+_HAMAMATSU = (".vms", ".vmu")
+_INDEX_LIMIT_MIB = 64
 
 
 class Neighbours:
@@ -35,7 +42,7 @@ class Neighbours:
         """Each DICOM file, with its place in its series."""
         items = [item for item in self.items.values() if is_dicom(item)]
         files = [file for item in items for file in item.children("file") if is_dicom(file)]
-        parts = [dicom_part(read_range(file, 0, DICOM_HEADER_BYTES)) for file in files]
+        parts = [dicom_part(Contents(file).head(DICOM_HEADER_BYTES)) for file in files]
         return [(file, part) for file, part in zip(files, parts, strict=True) if part]
 
 
@@ -43,69 +50,91 @@ class SlideFiles:
     def __init__(self, item: Resource, neighbours: Neighbours) -> None:
         self._item = item
         self._neighbours = neighbours
+        # In Python 3.11, a cached_property would make the threads of all slides take turns.
+        self.tiles = cache(self._tiles)
+        self.main = cache(self._main)
+        self.parts = cache(self._parts)
+        self._own = cache(self._list)
 
-    @cached_property
-    def tiles(self) -> Record | None:
+    @property
+    def shown_size(self) -> tuple[int, int] | None:
+        """The size in the viewer, whose coordinates annotations are in."""
+        return (tiles["sizeX"], tiles["sizeY"]) if (tiles := self.tiles()) else None
+
+    def check_size(self, name: str, extent: Window) -> None:
+        if self.shown_size not in (None, extent[2:]):
+            raise InputError(
+                f"{name} has {extent[2:]} pixels here and {self.shown_size} in the viewer, so "
+                "outlines would not fit. Convert it to a pyramidal TIFF."
+            )
+
+    def lay_out(self, folder: Path) -> Path:
+        """Put the slide in a folder as its scanner wrote it, and return the file to open."""
+        paths = [part.put_at(folder / place) for place, part in self.parts().items()]
+        for path in paths:
+            is_index = path.name.lower() == "slidedat.ini" or suffix_of(path.name) in _HAMAMATSU
+            # OpenSlide would follow it to any file that the job can read.
+            if is_index and b"../" in read_bytes(path, limit_mib=_INDEX_LIMIT_MIB):
+                raise InputError(f"{self._item.name} names files outside its own folder.")
+        return paths[0]
+
+    def _tiles(self) -> Record | None:
         """What the server's large_image says of the slide."""
         if not self._item.record.get("largeImage", {}).get("fileId"):
             return None
         doing = f"open {self._item.name!r}"
         return dict(self._item.connection.get(f"item/{self._item.id}/tiles", doing))
 
-    @property
-    def shown_size(self) -> tuple[int, int] | None:
-        """The size in the viewer, whose coordinates annotations are in."""
-        return (self.tiles["sizeX"], self.tiles["sizeY"]) if self.tiles else None
-
-    @cached_property
-    def main(self) -> Resource:
+    def _main(self) -> Contents:
         """The file to open. Of a DICOM slide, that is its finest level."""
-        return self._levels[0] if self._levels else self._chosen
+        return Contents(self._levels()[0])
 
-    def fetch(self, folder: Path) -> Path:
-        """Download the slide, laid out as its scanner wrote it."""
-        path = download(self.main, folder)
-        for number, level in enumerate(self._levels[1:]):
+    def _parts(self) -> dict[Path, Contents]:
+        """Each file by its place in the slide's folder, the main one first."""
+        name = safe_name(self.main().file.name)
+        parts = {Path(name): self.main()}
+        for place, file in self._companions():
+            if file.id != self.main().file.id and file.name != FEATURES_FILE:
+                parts.setdefault(place, Contents(file))
+        return parts
+
+    def _companions(self) -> Iterator[tuple[Path, Resource]]:
+        main, *levels = self._levels()
+        for number, level in enumerate(levels):
             # Readers find the levels by their series, and two items may share a file name.
-            download(level, folder / "level").rename(folder / f"{path.name}-{number}.dcm")
-        others = [file for file in self._own if file.id != self.main.id]
-        if name := companion_folder(self.main.name):
+            yield Path(f"{safe_name(main.name)}-{number}.dcm"), level
+        if name := companion_folder(main.name):
             beside = self._neighbours.folder.children("folder", name=name)
-            if not beside and not others:
+            if not beside and len(self._own()) < 2:
                 raise InputError(
                     f"{self._item.name} keeps its pixels in a folder called {name!r}, "
                     "which is not beside it on the server."
                 )
-            for source in beside[:1] or [self._item]:
-                _fetch_tree(source, folder / safe_name(name), but=self.main)
-        elif suffix_of(self.main.name) in (".vms", ".vmu"):
-            stem = Path(self.main.name).stem
+            yield from _tree(beside[0] if beside else self._item, Path(safe_name(name)))
+        elif suffix_of(main.name) in _HAMAMATSU:
             for item in self._neighbours.items.values():
-                if item.name.startswith(stem) or item.id == self._item.id:
-                    _fetch_tree(item, folder, but=self.main)
-        return path
+                if item.name.startswith(Path(main.name).stem) or item.id == self._item.id:
+                    yield from _tree(item, Path())
 
-    @cached_property
-    def _own(self) -> list[Resource]:
+    def _list(self) -> list[Resource]:
         return [file for file in self._item.children("file") if file.name != FEATURES_FILE]
 
-    @cached_property
     def _chosen(self) -> Resource:
         shown = self._item.record.get("largeImage", {}).get("fileId")
-        files = [file for file in self._own if file.id == shown]
-        files += [file for file in self._own if suffix_of(file.name) in SLIDE_SUFFIXES]
-        if not (files := files or self._own) or not files[0].record.get("size"):
+        files = [file for file in self._own() if file.id == shown]
+        files += [file for file in self._own() if suffix_of(file.name) in SLIDE_SUFFIXES]
+        if not (files := files or self._own()) or not files[0].record.get("size"):
             raise InputError(f"{self._item.name} holds no slide file.")
         return files[0]
 
-    @cached_property
     def _levels(self) -> list[Resource]:
         """A DICOM slide's files, the finest first. The viewer may be showing a coarse one alone."""
-        parts = self._neighbours.dicom if is_dicom(self._chosen) else []
-        series = {part.series for file, part in parts if file.id == self._chosen.id}
+        chosen = self._chosen()
+        parts = self._neighbours.dicom if is_dicom(chosen) else []
+        series = {part.series for file, part in parts if file.id == chosen.id}
         widest = self.shown_size[0] if series and self.shown_size else float("inf")
         levels = [(f, part) for f, part in parts if part.series in series and part.width <= widest]
-        return [file for file, _ in sorted(levels, key=lambda level: -level[1].width)]
+        return [file for file, _ in sorted(levels, key=lambda level: -level[1].width)] or [chosen]
 
 
 def is_dicom(resource: Resource) -> bool:
@@ -113,11 +142,9 @@ def is_dicom(resource: Resource) -> bool:
     return suffix_of(resource.name) == ".dcm" or "dicomSeriesUID" in source
 
 
-def _fetch_tree(source: Resource, folder: Path, *, but: Resource) -> None:
+def _tree(source: Resource, folder: Path) -> Iterator[tuple[Path, Resource]]:
     is_item = source.kind == "item"
     for item in [source] if is_item else source.children("item"):
-        for file in item.children("file"):
-            if file.id != but.id and file.name != FEATURES_FILE:
-                download(file, folder)
+        yield from ((folder / safe_name(file.name), file) for file in item.children("file"))
     for child in [] if is_item else source.children("folder"):
-        _fetch_tree(child, folder / safe_name(child.name), but=but)
+        yield from _tree(child, folder / safe_name(child.name))

@@ -26,9 +26,24 @@ def read_range(file: Resource, start: int, count: int) -> bytes:
     return file.connection.persist(f"download {file.name!r}", read) if count > 0 else b""
 
 
+def check_may_download(file: Resource) -> None:
+    """Ask for none of its bytes. A site may restrict or audit downloads apart from reading."""
+    client, path = file.connection.client, f"file/{file.id}/download"
+    end = {"offset": file.record["size"]}
+    file.connection.persist(
+        f"download {file.name!r}",
+        lambda: client.sendRestRequest("GET", path, end, jsonResp=False, allow_redirects=False),
+    )
+
+
 def download(file: Resource, folder: Path) -> Path:
-    """Fetch a file into a folder, going on from where a broken connection stopped."""
-    path, size = folder / safe_name(file.name), file.record["size"]
+    download_to(file, path := folder / safe_name(file.name))
+    return path
+
+
+def download_to(file: Resource, path: Path) -> None:
+    """Fetch a file, going on from where a broken connection stopped."""
+    size = file.record["size"]
 
     def fetch_rest() -> None:
         if output.tell() < size:
@@ -40,10 +55,9 @@ def download(file: Resource, folder: Path) -> Path:
             raise requests.ConnectionError
 
     with explaining(path, "write"):
-        folder.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as output:
             file.connection.persist(f"download {file.name!r}", fetch_rest)
-    return path
 
 
 def upload(item: Resource, name: str, content: bytes, *, beside_others: bool = False) -> Resource:

@@ -1,0 +1,291 @@
+"""What a job takes from a real Girder: nothing that it can reach, and the rest once."""
+
+import hashlib
+import os
+import re
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+import requests
+
+from archive import ERROR, SUCCESS, Person
+from histoloop import InputError, SlidesFailed, rank, segment
+from histoloop.jobs import examples
+from histoloop.jobs.options import Scale, cases_in
+from histoloop.jobs.outlined import gather
+from histoloop.slides.opening import open_slide
+from histoloop.store import cache
+from histoloop.store.girder.in_place import KEY_HEADER, path_of
+from support import disc, write_slide
+from test_girder import move_a_point, multi_file_slides, truth_of
+from test_girder_faults import listening
+
+ONE, TWO = disc(200, 200, 50), disc(600, 400, 80)
+AS_STATED = Scale(None, False)
+MIB = 1 << 20
+
+
+def large_slide(path, *areas, size=8 * MIB):
+    """A file that is far larger than the samples by which it is recognised."""
+    with write_slide(path, red=areas).open("ab") as file:
+        file.write(np.random.default_rng(0).bytes(size - path.stat().st_size))
+    return path
+
+
+@pytest.fixture
+def wire(person):
+    """A proxy that notes each call, with the size of its answer, and can refuse downloads."""
+
+    def send(method, path, headers, body):
+        if "/download" in path and wire.refuses:
+            return 403, {}, b"{}"
+        answer = requests.request(
+            method, person.site + path, headers=headers, data=body, timeout=60
+        )
+        wire.calls.append((f"{method} {path}", len(answer.content)))
+        return answer.status_code, {}, answer.content
+
+    def taken(pattern):
+        """The sizes of the answers to such calls since the last look."""
+        calls, wire.calls = wire.calls, []
+        return [size for call, size in calls if re.search(pattern, call)]
+
+    with listening(send) as site:
+        folder = f"{site}/#folder/{person.study}"
+        yield (wire := SimpleNamespace(site=site, folder=folder, calls=[], taken=taken, refuses=0))
+
+
+def examples_in(folder):
+    outlined = gather(cases_in(folder), layers=[], names=[], ignore="ignore", scale=AS_STATED)
+    return examples.examples_of(outlined, AS_STATED, "patient", None)
+
+
+def test_no_byte_is_downloaded_of_what_can_be_reached(
+    archive, person, wire, colour_model, tmp_path, monkeypatch
+):
+    archive.mount(monkeypatch, wire.site)
+    (shelf := tmp_path / "shelf").mkdir()
+    write_slide(shelf / "imported.tif", red=[ONE])
+    archive.import_folder(shelf, person.study)
+    person.upload(uploaded := write_slide(tmp_path / "uploaded.tif", red=[ONE, TWO]))
+    model = person.upload(colour_model, person.subfolder("Models"))["itemId"]
+
+    outcomes = segment(wire.folder, model=f"{wire.site}/#item/{model}")
+
+    assert [outcome.counts["red"] for outcome in outcomes] == [1, 2]
+    assert wire.taken("/download") == [0, 0, 0]
+    assert cases_in(wire.folder)[1].fingerprint() == cases_in(uploaded)[0].fingerprint()
+    assert (shelf / "imported.tif").exists()
+
+
+def test_the_servers_own_jobs_read_in_place_and_take_no_path(
+    archive, person, colour_model, tmp_path
+):
+    slide = person.upload(path := large_slide(tmp_path / "a.tif", ONE, size=40 * MIB))["_id"]
+    model = person.upload(colour_model)["_id"]
+    port = archive.site.rpartition(":")[2]
+    (girder,) = [
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if {port, "--database"} <= set(process.info["cmdline"] or ())
+    ]
+    before = girder.io_counters().read_chars
+
+    jobs = [
+        person.submit("SegmentWSI", inputImageFile=source, inputModelFile=model)
+        for source in (slide, str(path))
+    ]
+
+    chosen, typed = map(person.outcome, jobs)
+    assert chosen["status"] == SUCCESS and "1 red" in chosen["log"]
+    assert girder.io_counters().read_chars - before < 20 * MIB
+    assert typed["status"] == ERROR and "must be chosen on the server" in typed["log"]
+
+
+def test_a_path_is_told_only_with_the_key_and_the_right_to_read(archive, person, tmp_path):
+    file = person.upload(write_slide(tmp_path / "a.tif"))["_id"]
+    key = (archive.home / "files/path-key").read_text()
+
+    def answer(user, key):
+        headers = {"Girder-Token": user.client.token, KEY_HEADER: key}
+        return requests.get(f"{person.site}/api/v1/file/{file}", headers=headers, timeout=60).text
+
+    assert str(archive.home) in answer(person, key)
+    for user, sent in ((person, ""), (person, "é" + key), (Person(archive), key)):
+        assert str(archive.home) not in answer(user, sent)
+
+
+def test_only_the_very_file_of_the_named_server_is_read_in_place(tmp_path, monkeypatch):
+    api, name = "http://girder/api/v1", hashlib.sha512(b"slide").hexdigest()
+    monkeypatch.setenv("HISTOLOOP_API_URL", api + "/")
+    monkeypatch.setenv("HISTOLOOP_FILES", str(tmp_path))
+    (path := tmp_path / name[:2] / name[2:4] / name).parent.mkdir(parents=True)
+    path.write_bytes(b"slide")
+    place = {"path": str(path), "modified": path.stat().st_mtime_ns}
+
+    for record in ({"sha512": name}, {"histoloopPlace": place}):
+        assert path_of(api, record | {"size": 5}) == path
+        assert path_of(api, record | {"size": 6}) is None
+        assert path_of("http://other/api/v1", record | {"size": 5}) is None
+    for record in ({"sha512": f"//..{path}"}, {"histoloopPlace": place | {"modified": 1}}, {}):
+        assert path_of(api, record | {"size": 5}) is None
+
+
+@pytest.mark.parametrize("is_mounted", [False, True])
+def test_a_slide_at_hand_is_not_read_once_the_server_refuses_it(
+    archive, person, wire, tmp_path, monkeypatch, is_mounted
+):
+    is_mounted and archive.mount(monkeypatch, wire.site)
+    person.upload(write_slide(tmp_path / "a.tif"))
+    AS_STATED.open(cases_in(wire.folder)[0])
+    wire.refuses = True
+
+    with pytest.raises(InputError, match="you lack the rights"):
+        AS_STATED.open(cases_in(wire.folder)[0])
+
+
+def test_a_slide_cannot_name_files_outside_its_folder(person, colour_model, tmp_path):
+    folder = multi_file_slides(tmp_path / "slides")
+    index = folder / "m/Slidedat.ini"
+    index.write_bytes(index.read_bytes().replace(b"Data0000", b"../Data0000"))
+    person.upload(folder / "m.mrxs")
+    for path in (folder / "m").iterdir():
+        person.upload(path, person.subfolder("m"))
+
+    with pytest.raises(SlidesFailed, match="outside its own folder"):
+        segment(person.address(), model=colour_model)
+
+
+def test_any_other_slide_is_fetched_once_for_all_jobs(person, wire, colour_model, tmp_path):
+    person.upload(large_slide(tmp_path / "a.tif", ONE))
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda _: AS_STATED.open(cases_in(wire.folder)[0]), range(3)))
+    assert [size for size in wire.taken("/download") if size > MIB] == [8 * MIB]
+    segment(wire.folder, model=colour_model, min_area_um2=1)
+    assert sum(wire.taken("/download")) < 2 * MIB
+
+    (outcome,) = segment(wire.folder, model=colour_model, min_area_um2=2)
+
+    assert wire.taken("/download") == [1 << 16] * 2 and outcome.counts["red"] == 1
+
+
+def test_a_changed_file_is_fetched_anew(archive, person, colour_model, tmp_path):
+    (shelf := tmp_path / "shelf").mkdir()
+    large_slide(shelf / "a.tif", ONE, size=MIB)
+    archive.import_folder(shelf, person.study)
+    segment(person.address(), model=colour_model)
+    large_slide(shelf / "a.tif", ONE, TWO, size=MIB)
+
+    assert segment(person.address(), model=colour_model)[0].counts["red"] == 2
+
+
+@pytest.fixture
+def copies(tmp_path, monkeypatch):
+    """`copies(key)` says whether 1 KiB had to be fetched. There is room for two."""
+    monkeypatch.setenv("HISTOLOOP_CACHE", str(tmp_path))
+    monkeypatch.setenv("HISTOLOOP_CACHE_GIB", str(2.5 / MIB))
+
+    def is_fetched(key, size=1024):
+        fetched, path = [], tmp_path / f"{key}-{time.time_ns()}"
+        cache.copy_of(key, path, lambda own: fetched.append(own.write_bytes(bytes(size))))
+        time.sleep(0.02)
+        return bool(fetched)
+
+    return is_fetched
+
+
+def test_the_cache_keeps_the_latest_within_its_limit_and_takes_none_from_a_job(copies, tmp_path):
+    assert [copies(key) for key in "abacab"] == [True, True, False, True, False, True]
+    assert copies("large", 3000) and copies("large", 3000) and not copies("a")
+    assert all(path.stat().st_size for path in tmp_path.glob("*-1*"))
+
+    (folder,) = tmp_path.glob("histoloop-cache-*")
+    (folder / "left by a killed job").mkdir()
+    for path in folder.iterdir():
+        os.utime(path, (0, time.time() - 8 * 86_400))
+    assert copies("d") and {path.stem for path in folder.iterdir()} == {"d"}
+
+
+def test_a_broken_download_is_not_kept(copies, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        cache.copy_of("a", tmp_path / "half", lambda path: path.write_bytes(b"half") / 0)
+    assert copies("a")
+
+
+@pytest.mark.parametrize("flaw", ["open to others", "a link"])
+def test_a_cache_that_is_not_private_is_not_used(copies, tmp_path, flaw):
+    copies("a")
+    (folder,) = tmp_path.glob("histoloop-cache-*")
+    if flaw == "a link":
+        folder.symlink_to(shutil.move(folder, tmp_path / "elsewhere"))
+    else:
+        folder.chmod(0o750)
+
+    assert copies("a") and copies("a")
+
+
+def test_a_wrong_limit_is_named(copies, monkeypatch):
+    for limit in ("lots", "-1", "nan", "inf"):
+        monkeypatch.setenv("HISTOLOOP_CACHE_GIB", limit)
+        with pytest.raises(InputError, match="HISTOLOOP_CACHE_GIB must be"):
+            copies("a")
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_training_on_many_slides_starts_without_them(person, wire, tmp_path, monkeypatch, fits):
+    monkeypatch.setattr(examples, "_FETCHED_AHEAD", 0)
+    monkeypatch.setenv("HISTOLOOP_CACHE_GIB", "1" if fits else "0.001")
+    path = large_slide(tmp_path / "a.tif", ONE, TWO)
+    person.draw(person.upload(path)["itemId"], "red", ONE)
+    local = open_slide(path)
+
+    (example,) = examples_in(wire.folder)
+
+    assert example.pixel_size == pytest.approx(local.pixel_size)
+    assert example.truth.region.area == 900 * 700
+    assert max(wire.taken("/download|/zxy")) <= 1 << 16
+    for mpp in (1, 3):
+        window = local.extent(mpp).grown(9)
+        difference = example.open().read(window, mpp) - local.read(window, mpp).astype(int)
+        assert np.abs(difference).mean() < 1
+    assert wire.taken("/download") == [8 * MIB] * fits
+
+
+def test_raw_output_stays_on_the_server(person, wire, colour_model, tmp_path):
+    item = person.upload(write_slide(tmp_path / "a.tif", red=[ONE, TWO]))["itemId"]
+    drawn = person.draw(item, "red", ONE)
+    segment(person.address(), model=colour_model, heatmaps=True)
+
+    def layers_read(job):
+        job()
+        calls, wire.calls = wire.calls, []
+        return {own for call, _ in calls for own in re.findall(r"GET .*/annotation/(\w+)$", call)}
+
+    assert layers_read(lambda: examples_in(wire.folder)) == {drawn}
+    assert layers_read(lambda: rank(wire.folder)) == {drawn}
+    box = (0, 0, 300, 300)
+    assert layers_read(lambda: segment(wire.folder, model=colour_model, region=box)) == {drawn}
+
+
+@pytest.mark.parametrize("is_copied_later", [False, True])
+def test_a_copy_with_one_point_moved_is_no_raw_output(
+    person, colour_model, tmp_path, is_copied_later
+):
+    item = person.upload(write_slide(tmp_path / "a.tif", red=[ONE, TWO]))["itemId"]
+    segment(person.address(), model=colour_model)
+    red = person.layers(item)[0]
+    person.client.delete(f"annotation/{red.pop('_id')}")
+    move_a_point(red)
+    if is_copied_later:
+        red["attributes"]["histoloop"]["sent"] = "2020-01-01T00:00:00+00:00"
+    copy = person.client.post("annotation", {"itemId": item}, json=red)["_id"]
+
+    segment(person.address(), model=colour_model, min_area_um2=1)
+
+    assert copy in [layer["_id"] for layer in person.layers(item)]
+    assert not is_copied_later or truth_of(person).fates["corrected"] == 1
