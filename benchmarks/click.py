@@ -49,7 +49,8 @@ def clicks(archive: Archive, slide: Path, model: Path, repeats: int = REPEATS) -
             viewer.page.evaluate(_STOPWATCH)
             job = viewer.submit()
             wait_s = viewer.page.evaluate("window.waited") / 1000
-            assert (ended := person.outcome(job))["status"] == SUCCESS, ended["log"]
+            ended = person.outcome(job)
+            assert ended["status"] == SUCCESS, ended["log"]
             results.append(Click(wait_s, _lifetime(ended)))
     return results
 
