@@ -68,7 +68,7 @@ class GirderCase:
 
     def open_uncopied(self, *, mpp: float | None, override_mpp: bool) -> Slide:
         if not self.bytes_to_fetch():
-            # The server takes longer to open a slide than we do, so it is asked only for pixels.
+            # Training may never read most of its slides, so the server is asked only when it does.
             slide = self._open_files(mpp, override_mpp)
             check = partial(self._files.check_size, self.name, slide.extent())
             return replace(slide, levels=[_guarded(level, check) for level in slide.levels])
