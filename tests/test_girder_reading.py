@@ -237,8 +237,7 @@ def test_a_wrong_limit_is_named(copies, monkeypatch):
 
 
 @pytest.mark.parametrize("fits", [True, False])
-def test_training_on_many_slides_starts_without_them(person, wire, tmp_path, monkeypatch, fits):
-    monkeypatch.setattr(examples, "_FETCHED_AHEAD", 0)
+def test_training_starts_without_its_slides(person, wire, tmp_path, monkeypatch, fits):
     monkeypatch.setenv("HISTOLOOP_CACHE_GIB", "1" if fits else "0.001")
     path = large_slide(tmp_path / "a.tif", ONE, TWO)
     person.draw(person.upload(path)["itemId"], "red", ONE)

@@ -16,13 +16,10 @@ from histoloop.jobs.options import (
 )
 from histoloop.jobs.outlined import Outlined, OutlinedSlide
 from histoloop.slides.slide import Slide
-from histoloop.store.cache import DEFAULT_LIMIT_BYTES, LIMIT_VARIABLE, limit_bytes
+from histoloop.store.cache import LIMIT_VARIABLE, room_bytes
 from histoloop.store.case import Case
 from histoloop.store.trust import HOW_TO_REVIEW
 from histoloop.training.example import Example
-
-# The first few steps would wait for so few slides anyway, and use up the warm-up meanwhile.
-_FETCHED_AHEAD = 100
 
 log = logging.getLogger(__name__)
 
@@ -56,19 +53,16 @@ def examples_of(
 
 
 def _opener(cases: Sequence[Case], scale: Scale) -> Callable[[Case], Slide]:
-    """Training reads all of its slides until it ends, so their copies have to fit together."""
-    sizes = {case.name: case.bytes_to_fetch() for case in cases}
-    if (total := sum(sizes.values())) > (limit_bytes() or DEFAULT_LIMIT_BYTES):
-        log.info(
-            "Copies of the slides would take %.0f GiB, so the server sends tiles as they are "
-            "needed, which makes steps slower. A higher %s allows the copies.",
-            *(total / (1 << 30), LIMIT_VARIABLE),
-        )
-        return scale.open_uncopied
-    if len(remote := [case for case in cases if sizes[case.name]]) <= _FETCHED_AHEAD:
-        for case in remote:
-            scale.open(case)
-    return scale.open
+    """Slides take turns, so copies that the cache cannot hold would be fetched again and again."""
+    total = sum(case.bytes_to_fetch() for case in cases)
+    if not total or total <= room_bytes():
+        return scale.open
+    log.info(
+        "Copies of the slides would take %.1f GiB, which is more than the cache holds. The server "
+        "sends tiles as they are needed instead, which is slower. %s sets the limit.",
+        *(total / (1 << 30), LIMIT_VARIABLE),
+    )
+    return scale.open_uncopied
 
 
 def _opened(opener: Callable[[Case], Slide], outlined: OutlinedSlide) -> Slide:

@@ -17,17 +17,23 @@ from histoloop.core.errors import InputError
 from histoloop.core.files import write_whole
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "HISTOLOOP_CACHE", "HISTOLOOP_CACHE_GIB"
-DEFAULT_LIMIT_BYTES = 20 << 30
 
+_DEFAULT_LIMIT_BYTES = 20 << 30
 # The temporary folder may be small, or in memory.
 _MOST_OF_THE_DISK = 0.2
 # As long as a job's token lasts.
 _KEPT_S = 7 * 86_400
 
 
-def limit_bytes() -> int:
+def room_bytes() -> float:
+    """What the cache may hold. Without one, the same goes for a job's own copies."""
+    disk = shutil.disk_usage(_folder() or tempfile.gettempdir())
+    return min(_limit_bytes() or _DEFAULT_LIMIT_BYTES, _MOST_OF_THE_DISK * disk.total)
+
+
+def _limit_bytes() -> int:
     if not (text := os.environ.get(LIMIT_VARIABLE, "").strip()):
-        return DEFAULT_LIMIT_BYTES
+        return _DEFAULT_LIMIT_BYTES
     with suppress(ValueError):
         if 0 <= float(text) < math.inf:
             return int(float(text) * (1 << 30))
@@ -76,7 +82,7 @@ def remembered(key: str, compute: Callable[[], str]) -> str:
 
 def _folder() -> Path | None:
     """None if no copies are wanted, or if others could read them or plant their own."""
-    if not limit_bytes() or not hasattr(os, "geteuid"):
+    if not _limit_bytes() or not hasattr(os, "geteuid"):
         return None
     parent = os.environ.get(FOLDER_VARIABLE) or tempfile.gettempdir()
     folder = Path(parent).absolute() / f"histoloop-cache-{os.geteuid()}"
@@ -102,7 +108,7 @@ def _take(entry: Path, path: Path) -> bool:
 
 
 def _keep(path: Path, entry: Path) -> None:
-    limit = min(limit_bytes(), _MOST_OF_THE_DISK * shutil.disk_usage(entry.parent).total)
+    limit = room_bytes()
     if path.stat().st_size <= limit:
         # After a power cut, an entry must be whole or absent.
         with path.open("rb") as file:
