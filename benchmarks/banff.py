@@ -1,30 +1,24 @@
-"""Train ScoreBanff's three models on drawn biopsies, and grade others whose grades are known.
-
-Then time the scoring of very many drawn leukocytes.
-"""
+"""Train ScoreBanff's three models on drawn biopsies, and grade others whose grades are known."""
 
 import argparse
 import shutil
-import subprocess
 import sys
 import time
 from pathlib import Path
 
-from timing import timed
-
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import histoloop
+from biopsies import CELLS, COMPARTMENTS, STRUCTURES, Grades, draw_biopsy, write_biopsy
 
 OPTIONS = ("compartment_model", "structure_model", "cell_model")
 
 
 def draw(folder, grades, seed=0, *, outlined=False, mpp=0.5, **size):
-    from biopsies import Grades, draw_biopsy, write_biopsy
-
     shutil.rmtree(folder, ignore_errors=True)
     for number, own in enumerate(grades, seed):
         layers = draw_biopsy(Grades(*own), seed=number, **size)
         write_biopsy(folder / f"{number:03}.tif", layers, mpp=mpp, outlined=outlined, noise=24)
-    print(f"The last slide in {folder.name} has {len(layers['leukocyte']):,} leukocytes.")
     return folder
 
 
@@ -37,28 +31,28 @@ def every_grade(shifts):
     ]
 
 
-def train_all(folder, models, steps, threads):
-    import histoloop
-    from biopsies import CELLS, COMPARTMENTS, STRUCTURES
+def models_in(folder):
+    return {option: folder / f"{option.split('_')[0]}.model" for option in OPTIONS}
 
-    slides = draw(folder, every_grade((1, 2)), outlined=True, columns=16, rows=8)
+
+def train_all(folder, steps, threads):
+    slides = draw(folder / "train", every_grade((1, 2)), outlined=True, columns=16, rows=8)
     limits = {}, {"within": "cortex"}, {"within": "cortex", "outside": STRUCTURES}
+    models = models_in(folder).values()
     for model, layers, own in zip(models, (COMPARTMENTS, STRUCTURES, CELLS), limits, strict=True):
         if not model.exists():
             started = time.perf_counter()
             histoloop.train(
                 slides, layers=layers, output=model, steps=steps, threads=threads, **own
             )
-            print(f"{model.name}: {steps} steps in {time.perf_counter() - started:.0f} s")
+            took = time.perf_counter() - started
+            print(f"{model.name}: {steps} steps in {took:.0f} s", file=sys.stderr)
 
 
 def recover(folder, models, threads):
-    import histoloop
-
     known = every_grade((0, 1, 3))
     slides = draw(folder, known, 200, columns=24, rows=10)
-    chosen = dict(zip(OPTIONS, models, strict=True))
-    result = histoloop.banff(slides, output=folder / "scores", threads=threads, **chosen)
+    result = histoloop.banff(slides, output=folder / "scores", threads=threads, **models)
     right = 0
     for grades, own in zip(known, result.slides, strict=True):
         right += sum(g == s.grade for g, s in zip(grades, own.scores.values(), strict=True))
@@ -72,19 +66,9 @@ def main():
     parser.add_argument("folder", type=Path, help="for slides and models, which are reused")
     parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--prepare", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
-    models = [given.folder / f"{option.split('_')[0]}.model" for option in OPTIONS]
-    crowded = given.folder / "crowded"
-    if given.prepare:
-        train_all(given.folder / "train", models, given.steps, given.threads)
-        recover(given.folder / "test", models, given.threads)
-        draw(crowded, [(3, 3, 2, 2)], columns=140, rows=110, outlined=True, mpp=2)
-        return
-    # In a process of its own, so that its memory is not counted below.
-    subprocess.run([sys.executable, *sys.argv, "--prepare"], check=True)
-    banff = sys.executable, "-m", "histoloop", "banff", "--threads", given.threads, "--output"
-    print("Scoring a wedge's drawn layers:", timed(*banff, crowded / "scores", crowded))
+    train_all(given.folder, given.steps, given.threads)
+    recover(given.folder / "test", models_in(given.folder), given.threads)
 
 
 if __name__ == "__main__":

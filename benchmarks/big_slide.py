@@ -5,11 +5,13 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import shapely
 import simplejpeg
 import tifffile
 
 from histoloop.core.grid import Window
 from histoloop.formats.annotations import read_layers
+from histoloop.outlines.rasterise import Stencil
 from histoloop.slides.opening import open_slide
 
 MPP = 0.25
@@ -39,36 +41,65 @@ def tissue_blocks(folder: Path, count: int = 48) -> list[np.ndarray]:
     ]
 
 
-def write_slide(path: Path, blocks: list[np.ndarray], blocks_a_side: int) -> None:
-    """Write levels 1, 4 and 16, as Aperio scanners do. `blocks_a_side` is even."""
-    layout = np.random.default_rng(1).integers(len(blocks), size=(blocks_a_side, blocks_a_side))
+def _glass(random: np.random.Generator) -> np.ndarray:
+    """Off-white, with a camera's noise and the faint stripes of a line scanner."""
+    stripes = np.sin(np.linspace(0, 2 * np.pi, BLOCK_PX))[None, :, None]
+    noise = random.normal(0, 2, (BLOCK_PX, BLOCK_PX, 3))
+    return np.rint(np.add((241, 240, 243), stripes) + noise).astype(np.uint8)
+
+
+def write_slide(
+    path: Path,
+    blocks: list[np.ndarray],
+    blocks_a_side: int,
+    *,
+    seed: int = 1,
+    tissue: shapely.Geometry | None = None,
+) -> None:
+    """Write levels 1, 4 and 16, as Aperio scanners do. `blocks_a_side` is even.
+
+    With `tissue`, an area in level-0 pixels, the rest of the slide is glass.
+    """
+    random = np.random.default_rng(seed)
+    layout = random.integers(len(blocks), size=(blocks_a_side, blocks_a_side))
+    if tissue is not None:
+        blocks, stencil = [*blocks, _glass(random)], Stencil([tissue])
+        shapely.prepare(tissue)
 
     @cache
     def shrunk(index: int, factor: int) -> np.ndarray:
         side = BLOCK_PX // factor
         return cv2.resize(blocks[index], (side, side), interpolation=cv2.INTER_AREA)
 
-    @cache
-    def encoded(indices: tuple[tuple[int, ...], ...], factor: int, x: int, y: int) -> bytes:
-        rows = [np.hstack([shrunk(index, factor) for index in row]) for row in indices]
-        tile = np.ascontiguousarray(np.vstack(rows)[y : y + TILE_PX, x : x + TILE_PX])
-        return simplejpeg.encode_jpeg(tile, quality=80, colorsubsampling="420")
+    def pixels(indices: tuple[tuple[int, ...], ...], factor: int, x: int, y: int) -> np.ndarray:
+        rows = [
+            np.hstack([shrunk(index, factor)[y : y + TILE_PX, x : x + TILE_PX] for index in row])
+            for row in indices
+        ]
+        return np.vstack(rows)
 
-    def tiles(factor: int):
+    @cache
+    def encoded(*place) -> bytes:
+        return _jpeg(pixels(*place))
+
+    def tile_at(tile: Window, factor: int) -> bytes:
         side = BLOCK_PX // factor
         reach = max(1, TILE_PX // side)
-        for tile in Window(0, 0, blocks_a_side * side, blocks_a_side * side).tiles(
-            TILE_PX, TILE_PX
-        ):
-            (row, y), (column, x) = divmod(tile.top, side), divmod(tile.left, side)
-            indices = layout[row : row + reach, column : column + reach]
-            yield encoded(tuple(map(tuple, indices)), factor, x, y)
+        (row, y), (column, x) = divmod(tile.top, side), divmod(tile.left, side)
+        own = tuple(map(tuple, layout[row : row + reach, column : column + reach])), factor, x, y
+        if tissue is None or tissue.covers(square := shapely.box(*tile.scaled(factor, factor))):
+            return encoded(*own)
+        glass = ((-1,) * reach,) * reach, factor, x, y
+        if not tissue.intersects(square):
+            return encoded(*glass)
+        is_tissue = stencil.on_grid(tile, (factor, factor))[..., None]
+        return _jpeg(np.where(is_tissue, pixels(*own), pixels(*glass)))
 
     with tifffile.TiffWriter(path, bigtiff=True) as tiff:
         for factor in (1, 4, 16):
             side = blocks_a_side * BLOCK_PX // factor
             tiff.write(
-                tiles(factor),
+                (tile_at(own, factor) for own in Window(0, 0, side, side).tiles(TILE_PX, TILE_PX)),
                 shape=(side, side, 3),
                 dtype="uint8",
                 tile=(TILE_PX, TILE_PX),
@@ -80,3 +111,7 @@ def write_slide(path: Path, blocks: list[np.ndarray], blocks_a_side: int) -> Non
                 subfiletype=int(factor > 1),
                 metadata=None,
             )
+
+
+def _jpeg(tile: np.ndarray) -> bytes:
+    return simplejpeg.encode_jpeg(tile, quality=80, colorsubsampling="420")

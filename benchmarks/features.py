@@ -27,7 +27,7 @@ import histoloop
 from big_slide import BLOCK_PX, MPP, write_slide
 from histoloop.analysis.cohort import compare_groups
 from histoloop.analysis.design import find_design
-from histoloop.core.geometry import merged, polygons_of
+from histoloop.core.geometry import merged
 from histoloop.core.grid import Window
 from histoloop.core.layers import Layer, Shape
 from histoloop.formats.annotations import read_layers
@@ -36,7 +36,6 @@ from histoloop.measuring.columns import NOT_MEASUREMENTS
 from histoloop.measuring.pixel_runs import working_grid
 from histoloop.measuring.settings import Settings
 from histoloop.measuring.slide import measure_slide
-from histoloop.measuring.stains import VECTORS
 from histoloop.slides.opening import open_slide
 from histoloop.slides.pyramid_writer import write_pyramid
 
@@ -65,54 +64,19 @@ def ours(slide, layers):
 
 
 def theirs(slide, layers) -> float:
-    """The same columns from HistomicsTK, with our reader and scale. Gives its nuclear seconds.
+    """Gives its nuclear seconds. It reads a small image whole, and otherwise each object's box."""
+    from peers.histomicstk_features import measure
 
-    It reads a small image whole and otherwise each object's box, whichever suits it. It is spared
-    the tissue map, the calibration, the relations and the summary.
-    """
-    grid, areas = working_grid(slide), outlines(layers)
-    areas = shapely.transform([area for area in areas if area.area], lambda xy: xy / grid.span)
-    groups = [areas] if max(grid.extent) <= 1024 else [[area] for area in areas]
-    nuclear = 0.0
-    for group in groups:
-        window = Window.around(*shapely.total_bounds(group)).within(grid.extent)
-        labels = np.zeros((window.height, window.width), np.int32)
-        for number, area in enumerate(group, 1):
-            rings = shapely.get_rings(polygons_of(area))
-            corners = [(shapely.get_coordinates(ring) - window[:2]).astype(int) for ring in rings]
-            cv2.fillPoly(labels, corners, number)
-        nuclear += histomicstk_features(slide.read(window, grid.mpp), labels, grid.mpp)
-    return nuclear
+    areas = [area for area in outlines(layers) if area.area]
+    is_small = max(working_grid(slide).extent) <= 1024
+    return sum(measure(slide, group) for group in ([areas] if is_small else [[a] for a in areas]))
 
 
-def histomicstk_features(pixels, labels, mpp) -> float:
-    import histomicstk as htk
-    from skimage.measure import regionprops
-
-    matrix = np.array([VECTORS["hematoxylin"], VECTORS["eosin"], (0, 0, 0)]).T
-    stains = htk.preprocessing.color_deconvolution.color_deconvolution(pixels, matrix).Stains
-    regions, wanted = regionprops(labels), ["Intensity.Mean", "Intensity.Std"]
-    htk.features.compute_morphometry_features(labels, regions)
-    for plane in (*cv2.split(pixels), *cv2.split(stains)[:2]):
-        htk.features.compute_intensity_features(labels, plane, rprops=regions, feature_list=wanted)
-    for mask in (stains[..., 1] < 150, pixels.min(axis=2) > 210):
-        np.bincount(labels[mask])
-    started = time.perf_counter()
-    # NucleiDetection's default sizes, which are for 20x.
-    first, scale = stains[..., 0], 0.5 / mpp
-    threshold, _ = cv2.threshold(first, 0, 1, cv2.THRESH_OTSU)
-    nuclei = htk.segmentation.nuclear.detect_nuclei_kofahi(
-        first.astype(float), first < threshold, 6 * scale, 20 * scale, 80 * scale**2, 10 * scale
-    )
-    np.bincount(labels[nuclei > 0])
-    return time.perf_counter() - started
-
-
-def timed(measure, path, layers):
+def timed(way, path, layers):
     """The slide is opened anew, so that no decoded tile is left from the last run."""
     slide = open_slide(path)
     started = time.perf_counter()
-    result = measure(slide, layers)
+    result = way(slide, layers)
     return time.perf_counter() - started, result
 
 
@@ -131,14 +95,20 @@ def speed(data: Path, _: Path) -> None:
         )
 
 
-def tiled_slide(data: Path, work: Path):
-    """A slide of four real images over and over, and the nuclei of one block of it."""
+def real_block(folder: Path):
+    """Four real images side by side, and their nuclei."""
     block, nuclei = np.full((BLOCK_PX, BLOCK_PX, 3), 240, np.uint8), []
     places = Window(0, 0, BLOCK_PX, BLOCK_PX).tiles(BLOCK_PX // 2, BLOCK_PX // 2)
-    for (left, top, _, _), (path, layers) in zip(places, cases(data / "nuclei/test"), strict=False):
+    for (left, top, _, _), (path, layers) in zip(places, cases(folder), strict=False):
         level = open_slide(path).levels[0]
         block[top:, left:][level.extent.slices(level.extent)] = level.read(level.extent)
         nuclei.extend(moved(outlines(layers), left, top))
+    return block, nuclei
+
+
+def tiled_slide(data: Path, work: Path):
+    """A slide of one block over and over, and the nuclei of that block."""
+    block, nuclei = real_block(data / "nuclei/test")
     if not (path := work / "tiled.tif").exists():
         write_slide(path, [block], BLOCKS_A_SIDE)
     return path, nuclei

@@ -16,15 +16,14 @@ import torch
 from histoloop.models.networks import build_network
 
 DOWNSAMPLE, TILE_PX, STRIDE_PX = 2, 2000, 1000
-TIMED_TILES = 3
 
 
-def main(path: str) -> None:
+def main(path: str, timed_tiles: int) -> None:
     source = large_image.open(path)
     network = build_network("deeplab", 3).eval()
     side = TILE_PX * DOWNSAMPLE
     seconds = []
-    for index in range(TIMED_TILES):
+    for index in range(timed_tiles):
         started = time.perf_counter()
         pixels, _ = source.getRegion(
             region={"left": index * side, "top": 0, "width": side, "height": side},
@@ -40,4 +39,4 @@ def main(path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], int(sys.argv[2]))

@@ -1,14 +1,8 @@
 """Slide to outlines with TIAToolbox 2.1. Run it with the Python of TIAToolbox's own environment."""
 
-import argparse
-import json
-import sys
-import zipfile
-from pathlib import Path
-
 import cv2
 import numpy as np
-import torch
+from same_network import arguments
 from tiatoolbox import rcParam
 from tiatoolbox.models.engine.io_config import IOSegmentorConfig
 from tiatoolbox.models.engine.semantic_segmentor import SemanticSegmentor
@@ -44,55 +38,29 @@ class Wrapper(ModelABC):
         return image[..., 0]
 
 
-def load_runtime(runtime: str, model: Path):
-    if runtime == "openvino":
-        # Without its converter, OpenVINO sends no telemetry.
-        sys.modules["openvino.tools.ovc"] = None
-        import openvino
-
-        core = openvino.Core()
-        compiled = core.compile_model(
-            core.read_model(zipfile.ZipFile(model).read("model.onnx")), "CPU"
-        )
-        return lambda batch: compiled(batch.numpy())[0]
-    torch._C._jit_set_autocast_mode(False)
-    network = torch.jit.load(model.with_name(f"{model.stem.split('-')[0]}-{runtime}.torchscript"))
-    return torch.inference_mode()(lambda batch: network(batch).float().contiguous().numpy())
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser()
-    for name in ("slide", "model", "output"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("--runtime", choices=("float32", "bfloat16", "openvino"))
-    parser.add_argument("--tile", type=int)
-    parser.add_argument("--workers", type=int)
-    arguments = parser.parse_args()
-
-    card = json.loads(zipfile.ZipFile(arguments.model).read("card.json"))
+    given = arguments(tile=1024, workers=1)
+    card = given.card
     rcParam["torch_compile_mode"] = "disable"
     scale = {"units": "mpp", "resolution": card["mpp"]}
     config = IOSegmentorConfig(
         input_resolutions=[scale],
         output_resolutions=[scale],
         save_resolution=scale,
-        patch_input_shape=[arguments.tile + 2 * card["halo_px"]] * 2,
-        patch_output_shape=[arguments.tile] * 2,
-        stride_shape=[arguments.tile] * 2,
+        patch_input_shape=[given.tile + 2 * card["halo_px"]] * 2,
+        patch_output_shape=[given.tile] * 2,
+        stride_shape=[given.tile] * 2,
         ignore_index=0,
     )
-    model = Wrapper(
-        load_runtime(arguments.runtime, arguments.model), card["halo_px"], card["stride"]
-    )
-    SemanticSegmentor(model, batch_size=1, num_workers=arguments.workers, verbose=False).run(
-        [arguments.slide],
+    model = Wrapper(given.predict, card["halo_px"], card["stride"])
+    SemanticSegmentor(model, batch_size=1, num_workers=given.workers, verbose=False).run(
+        [given.slide],
         ioconfig=config,
         patch_mode=False,
-        save_dir=arguments.output,
+        save_dir=given.output,
         overwrite=True,
         output_type="qupath",
-        # The slide is solid tissue: a mask would cost time, and Otsu's threshold would drop some.
-        auto_get_mask=False,
+        auto_get_mask=given.mask,
     )
 
 
