@@ -62,6 +62,42 @@ def test_decimal_commas_and_encodings_change_nothing(tmp_path, encoding):
         assert layer.shapes[0].geometry.equals(SQUARE)
 
 
+SPELLINGS = ("7", "007", "7.", ".5", "-.5", "12.250", "9" * 30, "9" * 400, "-", "1.2.3", "")
+NUMBERS = st.one_of(st.integers(-99, 99).map(str), st.sampled_from(SPELLINGS))
+LISTS = (
+    (
+        "<Annotations><Annotation><Region><Vertices>{}</Vertices></Region></Annotation></Annotations>",
+        point,
+    )
+    for point in (
+        '<Vertex X="{1}" Y="{2}" Z="0"/>',
+        '<Vertex X="{1}" Y="{2}" />\n',
+        '<V X="{1}" Y="{2}"/>',
+    )
+)
+ASAP = (
+    "<ASAP_Annotations><Annotation><Coordinates>{}</Coordinates></Annotation></ASAP_Annotations>",
+    '<Coordinate Order="{0}" X="{1}" Y="{2}"/>',
+)
+
+
+@given(
+    st.sampled_from([*LISTS, ASAP]), st.lists(st.tuples(NUMBERS, NUMBERS), min_size=1, max_size=5)
+)
+def test_plain_lists_of_points_read_as_they_do_through_the_parser(tmp_path_factory, form, points):
+    path, (whole, point) = tmp_path_factory.mktemp("points") / "a.xml", form
+    text = whole.format("".join(point.format(9 - n, *xy) for n, xy in enumerate(points)))
+
+    def read(text):
+        path.write_text(text)
+        try:
+            return [shape.geometry.wkt for layer in read_layers(path) for shape in layer.shapes]
+        except InputError as error:
+            return str(error)
+
+    assert read(text) == read(text.replace('"', "'"))
+
+
 def test_a_stroke_that_overshoots_its_start_stays_filled(tmp_path):
     loop = shapely.Polygon(
         [(20, 20), (80, 20), (80, 80), (0, 80), (0, 0), (99, 0), (99, 99), (9, 99)]

@@ -23,9 +23,12 @@ def as_points(listed: ArrayLike) -> Coordinates:
 
 def spelled_points(xs: Sequence[str], ys: Sequence[str], count: int) -> Coordinates:
     """Points from text. The decimal mark follows a computer's language; digits are not grouped."""
+    return spelled_table(" ".join([*xs, *ys]).replace(",", ".").split(), 2, count).T
+
+
+def spelled_table(numbers: Sequence[str], rows: int, columns: int) -> Coordinates:
     try:
-        numbers = " ".join([*xs, *ys]).replace(",", ".").split()
-        return np.array(numbers, np.float64).reshape(2, count).T
+        return np.array(numbers, np.float64).reshape(rows, columns)
     except ValueError:
         raise ValueError("one of its points lacks a numeric X or Y") from None
 

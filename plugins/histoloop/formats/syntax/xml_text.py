@@ -7,27 +7,40 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, Literal, TypeAlias
-from xml.sax.saxutils import escape
 
 import numpy as np
 import orjson
 from lxml import etree
 
 from histoloop.core.arrays import Coordinates
-from histoloop.formats.syntax.coordinates import spelled_points
+from histoloop.formats.syntax.coordinates import spelled_points, spelled_table
 
 Element: TypeAlias = etree._Element
 
 DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n'
 
-_ESCAPES = {'"': "&quot;", "\n": "&#10;", "\r": "&#13;", "\t": "&#9;"}
-_PACKED, _CHUNK_BYTES = "histoloop-points", 1 << 20
-_XY = rb' X="-?\d++(?:\.\d++)?+" Y="-?\d++(?:\.\d++)?+"'
-_PLAIN_POINTS = re.compile(
-    rb'<(?:Vertices>(?:\s*+<V(?:ertex)?+%b(?: Z="0")?+ ?+/>)++\s*+</Vertices>' % _XY
-    + rb'|Coordinates>(?:\s*+<Coordinate Order="\d++"%b ?+/>)++\s*+</Coordinates>)' % _XY
+_ESCAPES = str.maketrans(
+    {
+        "&": "&amp;",
+        "<": "&lt;",
+        ">": "&gt;",
+        '"': "&quot;",
+        "\n": "&#10;",
+        "\r": "&#13;",
+        "\t": "&#9;",
+    }
 )
-_NO_NUMBERS = (string.ascii_letters + '<>/="').encode()
+_PACKED, _CHUNK_BYTES = "histoloop-points", 1 << 20
+_NUMBER = rb'="[-.0-9]++"'
+_XY = b" X%b Y%b" % (_NUMBER, _NUMBER)
+# Each kind of list is named by what it has for each point.
+_PLAIN_POINTS = re.compile(
+    rb'<(?:Vertices>(?:(?P<xyz>(?:\s*+<V(?:ertex)?+%b Z="0" ?+/>)++)' % _XY
+    + rb"|(?P<xy>(?:\s*+<V(?:ertex)?+%b ?+/>)++))\s*+</Vertices>" % _XY
+    + rb'|Coordinates>(?P<oxy>(?:\s*+<Coordinate Order="\d++"%b ?+/>)++)\s*+</Coordinates>)' % _XY
+)
+_NO_NUMBERS = (string.ascii_letters + '<>/"').encode()
+_TO_NUMBERS = bytes.maketrans(b"=" + _NO_NUMBERS, b"," + b" " * len(_NO_NUMBERS))
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -80,11 +93,13 @@ class PointReader:
     def __call__(self, element: Element) -> Coordinates:
         if (packed := next(element.iterchildren(_PACKED), None)) is None:
             return spelled_points(self._xs(element), self._ys(element), int(self._count(element)))
-        numbers = np.fromstring(packed.text, sep=" ")
-        if packed.get("ordered") is None:
-            return numbers.reshape(-1, 2)
-        rows = numbers.reshape(-1, 3)
-        return rows[np.argsort(rows[:, 0], kind="stable"), 1:]
+        columns, numbers = packed.get("of"), packed.text.partition(",")[2]
+        try:
+            # JSON's parser is several times as quick as numpy's, but refuses such as 007.
+            rows = np.array(orjson.loads(f"[{numbers}]"), np.float64).reshape(-1, len(columns))
+        except orjson.JSONDecodeError:
+            rows = spelled_table(numbers.split(","), -1, len(columns))
+        return rows[np.argsort(rows[:, 0], kind="stable"), 1:] if columns == "oxy" else rows[:, :2]
 
 
 class _Packing:
@@ -101,15 +116,14 @@ class _Packing:
 
     @staticmethod
     def _packed(match: re.Match[bytes]) -> bytes:
-        numbers = match[0].replace(b' Z="0"', b"").translate(None, _NO_NUMBERS)
-        name, order = _PACKED.encode(), b' ordered=""' * match[0].startswith(b"<Coordinates")
-        return b"<%b%b>%b</%b>" % (name, order, numbers, name)
+        name, columns = _PACKED.encode(), str(match.lastgroup).encode()
+        return b'<%b of="%b">%b</%b>' % (name, columns, match[0].translate(_TO_NUMBERS), name)
 
 
 @lru_cache(maxsize=1024)
 def escaped(text: str) -> str:
     """Text for an attribute or an element. What XML cannot hold becomes a replacement mark."""
-    return escape(_NOT_IN_XML.sub("\ufffd", text), _ESCAPES)
+    return _NOT_IN_XML.sub("\ufffd", text).translate(_ESCAPES)
 
 
 def tag(name: str, attributes: Mapping[str, object], *, empty: bool = False) -> bytes:
