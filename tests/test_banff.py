@@ -300,6 +300,16 @@ def test_the_covered_area_is_that_of_the_plain_union(shapes, ground):
     assert covered_area(np.array(shapes, object), ground) == pytest.approx(expected, abs=1e-6)
 
 
+@given(drawn=st.lists(discs, max_size=3), ground=discs, place=st.integers(0, 9))
+def test_found_cells_that_touch_are_united_only_with_drawn_ones(drawn, ground, place):
+    found = [shapely.box(x, y, x + 20, y + 20) for x in (0, 20, 40) for y in (0, 20, 40)]
+    shapes = np.array([*found[:place], *drawn, *found[place:]], object)
+    apart = np.repeat([True, False, True], [place, len(drawn), 9 - place])
+
+    expected = (shapely.union_all(shapes) & ground).area
+    assert covered_area(shapes, ground, apart=apart) == pytest.approx(expected, abs=1e-6)
+
+
 @pytest.fixture
 def slide(tmp_path):
     return write_slide(tmp_path / "a.tif", size=(1000, 1000))

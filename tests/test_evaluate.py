@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lxml import html
-from shapely import MultiPolygon, box
+from shapely import MultiPolygon, box, union_all
 
 from histoloop import InputError, evaluate
-from histoloop.analysis.comparison import compare
+from histoloop.analysis.comparison import SharedAreas, compare
 from histoloop.analysis.findings import Findings
 from histoloop.analysis.roc import RocCounter
 from histoloop.analysis.scores import Tally
@@ -25,6 +25,33 @@ WHOLE = box(0, 0, 100, 100)
 
 def tally(drawn, found, region=WHOLE):
     return compare(drawn, found, region=region, tissue=WHOLE, pixel_size=PixelSize(1, 1))[0]
+
+
+# On a coarse grid, many share an edge or a corner, or are the same.
+BOXES = st.builds(
+    lambda x, y, w, h: box(10 * x, 10 * y, 10 * (x + w), 10 * (y + h)),
+    *[st.integers(0, 7)] * 2,
+    *[st.integers(1, 4)] * 2,
+)
+
+
+@given(st.lists(BOXES, max_size=6), st.lists(BOXES, max_size=6), st.lists(BOXES, max_size=4))
+def test_areas_are_those_of_one_plain_overlay(drawn, found, tissue):
+    region, tissue, shared = (
+        WHOLE - disc(30, 30, 12),
+        union_all([disc(60, 60, 25), *tissue]),
+        SharedAreas(),
+    )
+    ground = {"region": region, "tissue": tissue, "pixel_size": PixelSize(1, 1)}
+    compare(drawn[::2], found[::-1], **ground, shared=shared)
+
+    own, _ = compare(drawn, found, **ground, shared=shared)
+
+    truth, finds = (union_all([MultiPolygon(), *side]) & region for side in (drawn, found))
+    parts = truth & finds, finds - truth, truth - finds, (tissue & region) - (truth | finds)
+    assert [own.both, own.only_found, own.only_drawn, own.neither] == pytest.approx(
+        [part.area for part in parts], abs=1e-6
+    )
 
 
 def test_scores_of_a_table_worked_by_hand():
@@ -105,9 +132,9 @@ def test_an_object_mostly_outside_the_region_is_not_counted():
 def test_auc_is_the_chance_that_a_drawn_sample_ranks_higher():
     chance = np.random.default_rng(0).beta(2, 5, (40, 40)).astype(np.float32)
     chance[:10] **= 0.5
-    counter = RocCounter([box(0, 0, 80, 20)], Stencil([WHOLE]), (2, 2))
+    counter = RocCounter([box(0, 0, 80, 20)], (2, 2))
 
-    counter.add(Window(0, 0, 40, 40), chance, np.ones((40, 40), bool))
+    counter.add(Window(0, 0, 40, 40), chance, *np.ones((2, 40, 40), bool))
 
     scores = Tally(histogram=counter.histogram).scores()
     assert scores.auc == pytest.approx(

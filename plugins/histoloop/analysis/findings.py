@@ -1,14 +1,14 @@
 """What a model found on one slide, beside what was drawn there."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from shapely import Geometry
 
-from histoloop.analysis.comparison import Mistake, compare
+from histoloop.analysis.comparison import Mistake, SharedAreas, compare
 from histoloop.analysis.evaluation import SlideTallies
 from histoloop.analysis.scores import Tally
 from histoloop.core.grid import PixelSize
@@ -25,6 +25,7 @@ class Findings:
     pixel_size: PixelSize
     histograms: Mapping[str, NDArray[np.int64]]
     merged_histogram: NDArray[np.int64]
+    shared: SharedAreas = field(default_factory=SharedAreas, compare=False, repr=False)
 
     @property
     def all_found(self) -> list[Geometry]:
@@ -32,7 +33,10 @@ class Findings:
 
     @cached_property
     def tallies(self) -> SlideTallies:
-        merged, _ = self._compare(self.truth.all_outlines, self.all_found)
+        if len(self.truth.outlines) == 1 == len(self.found):
+            ((merged, _),) = self._by_class.values()
+        else:
+            merged, _ = self._compare(self.truth.all_outlines, self.all_found)
         return SlideTallies(
             replace(merged, histogram=self.merged_histogram),
             {
@@ -64,5 +68,10 @@ class Findings:
         self, drawn: Sequence[Geometry], found: Sequence[Geometry]
     ) -> tuple[Tally, list[Mistake]]:
         return compare(
-            drawn, found, region=self.truth.region, tissue=self.tissue, pixel_size=self.pixel_size
+            drawn,
+            found,
+            region=self.truth.region,
+            tissue=self.tissue,
+            pixel_size=self.pixel_size,
+            shared=self.shared,
         )

@@ -173,6 +173,21 @@ def merged(geometries: Sequence[Geometry]) -> Geometry:
     return shapely.MultiPolygon(parts)
 
 
+def without_overlaps(areas: Geometries, *, apart: Mask | None = None) -> Geometries:
+    """The union in pieces that share at most an edge. Those that overlap no other are not copied.
+
+    Cells that were cut apart touch in their thousands, and uniting them would add nothing to an
+    area. Those marked `apart` are known not to overlap each other.
+    """
+    apart = np.zeros(len(areas), bool) if apart is None else apart
+    own, other = shapely.STRtree(areas).query(areas[~apart], "intersects")
+    own = np.flatnonzero(~apart)[own]
+    pairs = np.array([own, other])[:, (own < other) | apart[other]]
+    overlapping = np.unique(pairs[:, ~shapely.touches(*areas[pairs])])
+    united = polygons_of(shapely.disjoint_subset_union_all(areas[overlapping]))
+    return np.append(np.delete(areas, overlapping), np.array(united, object))
+
+
 def edges(areas: Geometries) -> tuple[Coordinates, Coordinates, NDArray[np.intp]]:
     """Each edge's start, end and area. An area's outlines turn one way, its holes the other."""
     # Taking an area apart copies it three times, and most are one ring already.

@@ -5,7 +5,7 @@ import shapely
 from shapely import Geometry
 
 from histoloop.core.arrays import Coordinates, Geometries, Mask
-from histoloop.core.geometry import polygons_of
+from histoloop.core.geometry import polygons_of, without_overlaps
 
 
 def lie_in_any(areas: Geometries, points: Geometries) -> Mask:
@@ -41,13 +41,7 @@ def covered_area(shapes: Geometries, ground: Geometry, *, apart: Mask | None = N
     """The area of their union on the ground. Those marked `apart` do not overlap each other."""
     shapely.prepare(ground)
     is_met = shapely.intersects(ground, shapes)
-    doubtful = np.flatnonzero(is_met if apart is None else is_met & ~apart)
-    own, other = shapely.STRtree(shapes).query(shapes[doubtful], "intersects")
-    is_pair = doubtful[own] != other
-    is_alone = is_met.copy()
-    is_alone[doubtful[own[is_pair]]] = is_alone[other[is_pair]] = False
-    united = shapely.disjoint_subset_union_all(shapes[is_met & ~is_alone])
-    parts = np.append(shapes[is_alone], np.array(polygons_of(united), object))
+    parts = without_overlaps(shapes[is_met], apart=None if apart is None else apart[is_met])
     is_inside = shapely.contains(ground, parts)
     # An overlay costs as much as the cortex has points, so those on its edge share one.
     on_edge = shapely.intersection(shapely.disjoint_subset_union_all(parts[~is_inside]), ground)

@@ -34,17 +34,17 @@ def find_against_truth(
     }
     truth = replace(truth, outlines={name: truth.outlines[name] for name in indices})
     span, region = slide.pixel_size.span(engine.sample_um), Stencil([truth.region])
-    counters = {name: RocCounter(areas, region, span) for name, areas in truth.outlines.items()}
-    merged = RocCounter(truth.all_outlines, region, span)
+    counters = {name: RocCounter(areas, span) for name, areas in truth.outlines.items()}
+    merged = RocCounter(truth.all_outlines, span)
     area = window_around(truth.region, slide, engine.card)
     skipped = set(sample_windows(slide, engine, area))
 
     def count(tile: Tile) -> None:
         skipped.discard(tile.window)
-        is_tissue = tissue.sample(tissue.certain, tile.window, span)
+        masks = region.on_grid(tile.window, span), tissue.sample(tissue.certain, tile.window, span)
         for name, counter in counters.items():
-            counter.add(tile.window, tile.probabilities[indices[name]], is_tissue)
-        merged.add(tile.window, _chance_of_any(engine.card, tile, set(indices.values())), is_tissue)
+            counter.add(tile.window, tile.probabilities[indices[name]], *masks)
+        merged.add(tile.window, _chance_of_any(engine.card, tile, set(indices.values())), *masks)
 
     layers = find_layers(slide, engine, Ground(area, tissue, truth.scope), filters, [count])
     # What was drawn on skipped glass was missed, and the curve must show it.
