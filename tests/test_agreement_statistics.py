@@ -188,7 +188,7 @@ def test_the_bootstrap_is_that_of_redrawn_biopsies(name, monkeypatch):
     values, draws = clustered(np.random.default_rng(1)), resampling._draws(12)[:40]
     values[::7, 2], biopsies = GAP, np.arange(120) // 10
     monkeypatch.setattr(resampling, "_draws", lambda _: draws)
-    monkeypatch.setattr(resampling, "ndtr", lambda _: 0.0)
+    monkeypatch.setattr("scipy.special.ndtr", lambda _: 0.0)
     statistic = STATISTICS[name]
     redrawn = [statistic(values.repeat(own[biopsies].astype(int), axis=0)).value for own in draws]
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections import Counter
 from itertools import combinations
 
 import numpy as np
@@ -15,6 +16,7 @@ from histoloop.analysis.raters.matching import Marks, Rule, group_marks
 from histoloop.analysis.raters.orientation import ORIENTATIONS
 from histoloop.analysis.raters.results import Settings
 from histoloop.analysis.raters.study import sum_up
+from histoloop.analysis.raters.votes import from_bits
 from histoloop.core.grid import PixelSize, Window
 from histoloop.core.readings import Reading
 from support import SHARED, disc, needs_shared
@@ -213,3 +215,15 @@ def test_a_mark_is_mapped_back_to_its_pixel(turn):
     (back,) = turn.undone(marked, Window(0, 0, *shown.shape[::-1]), Window(0, 0, 50, 30)).marks
 
     assert (back.x, back.y) == pytest.approx((11.5, 4.5))
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), max_size=30), st.sampled_from([0, 62])
+)
+def test_equal_rows_of_votes_become_one(rows, shift):
+    marked, read = np.array(rows, np.uint64).reshape(-1, 2).T << np.uint64(shift)
+
+    votes = from_bits(marked, read, np.ones(len(rows)), shift + 2)
+
+    codes = ((own[:, shift:] @ [1, 2]).tolist() for own in (votes.marked, votes.read))
+    assert dict(zip(zip(*codes, strict=True), votes.weight, strict=True)) == Counter(rows)

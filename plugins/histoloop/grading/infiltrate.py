@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+import scipy
 import shapely
 from shapely import Geometry
 
@@ -23,11 +24,10 @@ def infiltrate(points: Coordinates, ground: Geometry, pixel_size: PixelSize) -> 
 
     Closing the gaps, unlike a threshold on density, does not swell a dense infiltrate.
     """
-    # scipy.spatial takes longer to load than a small biopsy takes to score.
-    from scipy.spatial import KDTree
-
     places = points * pixel_size
-    distances, _ = KDTree(places).query(places, [CROWD], distance_upper_bound=REACH_UM)
+    distances, _ = scipy.spatial.KDTree(places).query(
+        places, [CROWD], distance_upper_bound=REACH_UM
+    )
     crowded = places[np.isfinite(distances[:, 0])]
     if not len(crowded):
         return shapely.Polygon()

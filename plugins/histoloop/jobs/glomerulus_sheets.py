@@ -17,7 +17,7 @@ from histoloop.glomerular.sheet_reading import sheet_title
 from histoloop.glomerular.sheet_writing import View, scoring_sheet
 from histoloop.jobs.options import Scale
 from histoloop.reports.glomeruli import RING, Shown, frame, glomeruli_page, portrait, slide_map
-from histoloop.reports.pictures import DRAWN
+from histoloop.reports.pages import DRAWN
 from histoloop.slides.slide import Slide
 from histoloop.store.case import Case
 from histoloop.store.provenance import digest

@@ -4,7 +4,11 @@ from functools import cache
 
 import jinja2
 
-from histoloop.reports.pictures import DRAWN, FOUND
+from histoloop.core.colours import Colour
+
+# Told apart with any kind of colour blindness, and unlike any common stain.
+DRAWN: Colour = (0, 200, 255)
+FOUND: Colour = (255, 200, 0)
 
 _UNDEFINED = "\N{EN DASH}"
 
@@ -22,6 +26,8 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        # Each page is rendered once, so compiling it is most of its cost.
+        optimized=False,
     )
     environment.filters["score"] = lambda value: _UNDEFINED if value is None else f"{value:.3f}"
     environment.filters["percent"] = lambda value: _UNDEFINED if value is None else f"{value:.1%}"

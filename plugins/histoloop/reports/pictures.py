@@ -11,13 +11,10 @@ import simplejpeg
 from shapely import Geometry
 
 from histoloop.core.colours import Colour
-from histoloop.core.geometry import polygons_of
+from histoloop.core.geometry import rings_of
 from histoloop.core.grid import Window
+from histoloop.reports.pages import DRAWN, FOUND
 from histoloop.slides.slide import Slide
-
-# Told apart with any kind of colour blindness, and unlike any common stain.
-DRAWN: Colour = (0, 200, 255)
-FOUND: Colour = (255, 200, 0)
 
 
 @dataclass(frozen=True)
@@ -49,13 +46,15 @@ def picture(
     span = np.array(slide.pixel_size.span(mpp))
     window = Window.around(*np.divide(bounds, [*span, *span]))
     pixels = np.ascontiguousarray(slide.read(window, mpp))
-    view = shapely.box(*bounds)
+    # OpenCV takes sixteenths of a pixel, from the first pixel's centre.
+    view, scale, offset = shapely.box(*bounds), 16 / span, 16 * np.add(window[:2], 0.5)
     for areas, colour in ((drawn, DRAWN), (found, FOUND), *others):
         visible = [areas[index] for index in shapely.STRtree(areas).query(view)]
         rings = [
-            np.rint(16 * (shapely.get_coordinates(ring) / span - window[:2] - 0.5)).astype(np.int32)
-            for area in visible
-            for ring in shapely.get_rings(polygons_of(area))
+            np.rint(ring * scale - offset).astype(np.int32)
+            for parts in rings_of(visible)
+            for part in parts
+            for ring in part
         ]
         if not is_thumbnail:
             cv2.polylines(pixels, rings, True, (30, 30, 30), 3, cv2.LINE_AA, shift=4)

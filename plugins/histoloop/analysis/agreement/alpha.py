@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
 
 from histoloop.analysis.agreement.estimates import (
     NO_VARIETY,
@@ -116,4 +116,6 @@ def _jackknifed(raters: Numbers, within: Numbers, to_all: Numbers) -> Estimate:
         reason = "All variety lies in one item, so there is no interval."
         return Estimate(float(value), items, reason=reason)
     without = 1 - (raters.sum() - raters - 1) * (seen.sum() - seen) / expected_without
-    return around(value, np.sqrt((items - 1) * without.var()), stdtrit(items - 1, UPPER), items)
+    return around(
+        value, np.sqrt((items - 1) * without.var()), scipy.special.stdtrit(items - 1, UPPER), items
+    )

@@ -1,8 +1,8 @@
 """How well a measurement tells two kinds of item apart: the ROC curve and the area under it."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import expit, logit, ndtri
 
 from histoloop.analysis.agreement.estimates import ROUNDING, UPPER, Estimate, Numbers
 from histoloop.analysis.agreement.resampling import widened
@@ -44,8 +44,8 @@ def auc(measured: Numbers, positive: Mask, *, clusters: ArrayLike | None = None)
         reason = "There is no interval, as one side has one case or the sides do not overlap."
         return Estimate(value, items, reason=reason)
     se = float(np.sqrt(((pulls**2).sum(axis=0) / (sizes * (sizes - 1))).sum()))
-    reach = ndtri(UPPER) * se / (value * (1 - value))
-    low, high = expit(logit(value) + np.array([-reach, reach])).tolist()
+    reach = scipy.special.ndtri(UPPER) * se / (value * (1 - value))
+    low, high = scipy.special.expit(scipy.special.logit(value) + np.array([-reach, reach])).tolist()
     found = Estimate(value, items, low, high, se=se)
     if clusters is None:
         return found

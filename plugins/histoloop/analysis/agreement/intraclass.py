@@ -5,8 +5,8 @@ from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import fdtri
 
 from histoloop.analysis.agreement.alpha import are_paired
 from histoloop.analysis.agreement.estimates import (
@@ -121,7 +121,10 @@ def _single(squares: MeanSquares, *, absolute: bool) -> Estimate:
     if not between or value > 1 - ROUNDING:
         return Estimate(value, n, reason=NO_SPREAD)
     freedom = _satterthwaite(squares, value) if absolute else squares.freedom
-    ends = between / fdtri(n - 1, freedom, UPPER), between * fdtri(freedom, n - 1, UPPER)
+    ends = (
+        between / scipy.special.fdtri(n - 1, freedom, UPPER),
+        between * scipy.special.fdtri(freedom, n - 1, UPPER),
+    )
     if not 0 < ends[0] <= between <= ends[1] < np.inf:
         return Estimate(value, n, reason="The items are too few or too alike for an interval.")
     low, high = (float((end - error) / (end + rest)) for end in ends)

@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import ndtri, stdtrit
 
 from histoloop.analysis.agreement.estimates import (
     NO_VARIETY,
@@ -87,7 +87,7 @@ def cohen_of_table(table: Numbers, weights: Numbers) -> Estimate:
     size = np.sqrt(items) * (1 - chance)
     se = _spread(weights - margins * (1 - value), shares) / size
     se_null = _spread(weights - margins, np.outer(rows, columns)) / size
-    found = around(value, se, ndtri(UPPER), items)
+    found = around(value, se, scipy.special.ndtri(UPPER), items)
     return replace(found, se_null=float(se_null), observed=observed, chance=chance)
 
 
@@ -177,7 +177,7 @@ def _beyond_chance(
     influence = (own - 2 * (1 - value) * (by_chance - chance)) / (1 - chance)
     # Items with one rating would lend perfect agreement a spread that it does not have.
     se = 0 if observed > 1 - ROUNDING else influence.std(ddof=1) / np.sqrt(items)
-    found = around(value, se, stdtrit(items - 1, UPPER), items)
+    found = around(value, se, scipy.special.stdtrit(items - 1, UPPER), items)
     if clusters is not None:
         terms = np.column_stack([agreed, paired, shares])
         found = widened(found, terms, np.asarray(clusters)[rated], partial(_of_sums, luck))

@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import ndtr, stdtrit
 
 from histoloop.analysis.agreement.estimates import UPPER, Estimate, Numbers
 
@@ -35,7 +35,9 @@ def widened(
         values = value(_draws(count) @ sums)
     values = values[np.isfinite(values)]
     # Plain percentiles are too close together when clusters are few (Hesterberg 2015).
-    tail = ndtr(-np.sqrt(count / (count - 1)) * stdtrit(count - 1, UPPER))
+    tail = scipy.special.ndtr(
+        -np.sqrt(count / (count - 1)) * scipy.special.stdtrit(count - 1, UPPER)
+    )
     low, high = np.quantile(values, [tail, 1 - tail]).tolist()
     return replace(found, low=min(low, found.low), high=min(max(high, found.high), 1.0))
 

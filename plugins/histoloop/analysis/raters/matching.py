@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import scipy
 import shapely
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from histoloop.core.arrays import Coordinates, Geometries, Mask
 from histoloop.core.threads import prefetch
@@ -119,7 +119,7 @@ def _point_pairs(marks: Marks, areas: NDArray[np.float64], rule: Rule) -> list[_
     if not len(points):
         return []
     centres = centres_of(marks.shapes)
-    near = KDTree(centres[points]).query_pairs(rule.reach_px, output_type="ndarray")
+    near = scipy.spatial.KDTree(centres[points]).query_pairs(rule.reach_px, output_type="ndarray")
     found = [points[near.T]]
     if len(outlines):
         tree = shapely.STRtree(marks.shapes[points])

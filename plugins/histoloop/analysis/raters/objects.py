@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import shapely
-from scipy.spatial import KDTree
 from shapely import Geometry
 
 from histoloop.analysis.raters.matching import Marks, Rule, centres_of, group_marks
@@ -62,7 +62,7 @@ def vote_on_nuclei(readings: Sequence[Reading], nuclei: Geometries, rule: Rule) 
     holder, nucleus = _held(marks.shapes, centres)
     marked[nucleus, marks.rater[holder]] = True
     points = marks.only(shapely.area(marks.shapes) == 0)
-    gaps, nearest = KDTree(centres).query(centres_of(points.shapes))
+    gaps, nearest = scipy.spatial.KDTree(centres).query(centres_of(points.shapes))
     marked[nearest[gaps <= rule.reach_px], points.rater[gaps <= rule.reach_px]] = True
     votes = _votes(readings, centres, marked)
     return Objects(np.asarray(shapely.points(centres)), centres, np.zeros(len(nuclei), bool), votes)

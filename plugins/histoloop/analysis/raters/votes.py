@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from histoloop.core.arrays import Mask
+
+Whole = TypeVar("Whole", np.uint64, np.intp)
 
 MOST_RATERS = 64
 
@@ -69,11 +71,20 @@ def from_bits(
     marked: NDArray[np.uint64], read: NDArray[np.uint64], weight: NDArray[np.float64], raters: int
 ) -> Votes:
     """From rows that have a bit for each rater. Equal rows become one."""
-    (_, ours), (kinds, theirs) = (np.unique(own, return_inverse=True) for own in (marked, read))
-    _, first, row = np.unique(ours * len(kinds) + theirs, return_index=True, return_inverse=True)
+    (marks, ours), (kinds, theirs) = _numbered(marked), _numbered(read)
+    pairs, row = _numbered(ours * len(kinds) + theirs)
     bits = np.uint64(1) << np.arange(raters, dtype=np.uint64)
-    sums = np.bincount(row, weight, len(first)).astype(np.float64)
-    return Votes(marked[first, None] & bits > 0, read[first, None] & bits > 0, sums)
+    sums = np.bincount(row, weight, len(pairs)).astype(np.float64)
+    mark, kind = np.divmod(pairs, len(kinds))
+    return Votes(marks[mark, None] & bits > 0, kinds[kind, None] & bits > 0, sums)
+
+
+def _numbered(values: NDArray[Whole]) -> tuple[NDArray[Whole], NDArray[np.intp]]:
+    """The distinct values, and each one's place among them. Counting is quicker than sorting."""
+    if values.max(initial=0) >= len(values):
+        return np.unique(values, return_inverse=True)
+    is_present = np.bincount(indices := values.astype(np.intp)) > 0
+    return np.flatnonzero(is_present).astype(values.dtype), (is_present.cumsum() - 1)[indices]
 
 
 def pooled(tables: Sequence[Votes]) -> Votes:

@@ -14,10 +14,8 @@ from itertools import chain, count
 from typing import IO
 
 import numpy as np
-import openpyxl
 import pyarrow as pa
 import pyarrow.compute as pc
-from openpyxl.utils import get_column_letter
 
 from histoloop.formats.tables.cells import finite, is_number, printable
 
@@ -79,7 +77,11 @@ def _cut(text: str, length: int) -> str:
 
 
 def _empty_workbook(pages: Sequence[Page]) -> zipfile.ZipFile:
-    book, content = openpyxl.Workbook(write_only=True), io.BytesIO()
+    # openpyxl is slow to load, and the other kinds of table do without it.
+    from openpyxl import Workbook
+    from openpyxl.utils import get_column_letter
+
+    book, content = Workbook(write_only=True), io.BytesIO()
     for page in pages:
         for _ in range(page.sheet_count):
             sheet = book.create_sheet(sheet_name(page.name, book.sheetnames))
@@ -114,6 +116,8 @@ def _sheets(page: Page) -> Iterator[Iterator[bytes]]:
 
 
 def _rows(columns: Sequence[pa.Array], first: int, length: int) -> bytes:
+    from openpyxl.utils import get_column_letter
+
     numbers = pa.array(np.arange(first, first + length)).cast(pa.string())
     cells = [
         _joined(f'<c r="{get_column_letter(index)}', numbers, *_content(column), "</c>")
