@@ -5,6 +5,7 @@ that takes the `Bench` and gives rows, each a dictionary from heading to text, a
 """
 
 import argparse
+import os
 import sys
 import traceback
 from contextlib import ExitStack
@@ -34,6 +35,7 @@ DEFAULT = (
 ON_REQUEST = (
     Part("more-peers", "Segmenting against peers", segment.against_more_peers),
     Part("peer-settings", "The peers' settings", segment.peer_settings),
+    Part("transfer-100k", JOBS, transfer.largest),
     Part("calibrate", JOBS, studies.calibrate),
     Part("glomeruli", JOBS, studies.glomeruli),
     Part("wedge", JOBS, studies.wedge),
@@ -69,6 +71,8 @@ def arguments() -> argparse.Namespace:
 
 def main() -> None:
     given, failed = arguments(), []
+    # No timed process should have to compile its modules again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     work = given.work.absolute()
     results = Results(work / ("quick-rows" if given.quick else "rows"))
     with ExitStack() as stack:

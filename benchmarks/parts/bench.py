@@ -17,7 +17,7 @@ from timing import Run, timed
 
 COMMAND = (sys.executable, "-m", "histoloop")
 PEERS = Path(__file__).parents[1] / "peers"
-_REPEATS, _ENOUGH_S = 3, 3
+_REPEATS, _ENOUGH_S = 3, 2
 
 
 @dataclass(eq=False)

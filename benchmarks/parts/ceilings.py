@@ -22,7 +22,7 @@ from parts.interfaces import Other
 
 # As in Histoloop, a level may be enlarged by this much.
 _ENLARGEMENT = 1.15
-_SIDES_PX = (256, 512, 1024)
+_SIDES_PX = (256, 512, 1024, 1536)
 
 
 def decoding(slide: Path, tissue: Geometry, mpp: float) -> float:
@@ -62,7 +62,7 @@ def network(bench: Bench, model: Path, slide: Path, tissue: Geometry) -> float:
         for side in _SIDES_PX:
             tile = opened.read(Window(x, y, x, y).grown(side // 2), loaded.card.mpp)
             _on_all_cores(predict, tiles := [tile] * 2 * core_count())
-            tiles *= math.ceil(bench.size(0.7, 0.05) / _on_all_cores(predict, tiles))
+            tiles *= math.ceil(bench.size(0.5, 0.01) / _on_all_cores(predict, tiles))
             rates.append(len(tiles) * side**2 / _on_all_cores(predict, tiles))
         return max(rates)
 

@@ -10,7 +10,7 @@ from parts.interfaces import Job, Other, as_command, some_slides
 
 
 def rows(bench: Bench):
-    for count in bench.size((1, 11), (1,)):
+    for count in bench.size((1, 6), (1,)):
         slides = some_slides(bench, "kidney/test", count)
         job = Job("evaluate", "EvaluateModel", slides, {"model": bench.model})
         network = sum(

@@ -39,14 +39,14 @@ def against_ceilings(bench: Bench):
         predicting = ceilings.network(bench, model, sample.path, sample.tissue)
         run = _ours(bench, sample.path, model)
         start = _ours(bench, slides.speck(bench), slides.model(bench, network[0], "own"))
-        slower = max(decoding, predicting)
+        slower, rest = max(decoding, predicting), run.seconds - start.seconds
         yield _setting(sample, model) | {
             "Histoloop": seconds(run.seconds),
             "Start-up": seconds(start.seconds),
             "Decoding alone": seconds(decoding),
             "Network alone": seconds(predicting),
             "Share": f"{slower / run.seconds:.0%}",
-            "Without start-up": f"{slower / (run.seconds - start.seconds):.0%}",
+            "Without start-up": f"{slower / rest:.0%}" if rest > 0 else "",
         }
 
 
@@ -73,7 +73,7 @@ def against_more_peers(bench: Bench):
 
 
 def peer_settings(bench: Bench):
-    """The search behind the defaults in the peers' scripts."""
+    """The search for the defaults in the peers' scripts."""
     for peer, tile, workers in product(PEERS, (1024, 2048), (0, 1, 2)):
         options = f"--tile={tile}", f"--workers={workers}"
         yield _race(bench, peer, slides.gigapixel(bench), TRAINED, *options)

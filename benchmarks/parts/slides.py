@@ -62,7 +62,7 @@ def needle(bench: Bench) -> Sample:
 
 def speck(bench: Bench) -> Path:
     """A slide with so little tissue that its time is the start-up."""
-    return _kept(bench, "speck", "test", 2, tissue=shapely.box(1900, 1900, 2100, 2100))
+    return _kept(bench, "speck-4", "test", 4, tissue=shapely.box(1900, 1900, 2100, 2100))
 
 
 def _kept(bench: Bench, name: str, source: str, blocks: int, **layout) -> Path:

@@ -23,7 +23,7 @@ _SCRIPT = "a shapely script"
 
 def banff(bench: Bench):
     models = models_in(bench.kept(f"banff-{_STEPS}", lambda new: train_all(new, _STEPS, None)))
-    for columns in bench.size((12, 112), (6,)):
+    for columns in bench.size((12, 67), (6,)):
         size = {"columns": columns, "rows": _ROWS}
         folder = bench.kept(
             f"biopsy-{columns}", lambda new, s=size: draw(new, [_GRADES], _SEED, **s)
@@ -89,7 +89,7 @@ def _ratings(path: Path, count: int) -> None:
 
 
 def raters(bench: Bench):
-    for count in bench.size((500, 25_000), (500,)):
+    for count in bench.size((500, 20_000), (500,)):
         folder = bench.kept(f"marks-{count}", lambda new, n=count: _marks(new, n))
         peer = Other.of(_SCRIPT, bench.peer("shapely", "plain_scores", "raters", folder / "a.json"))
         job, ceiling = (

@@ -5,7 +5,6 @@ from pathlib import Path
 from unittest import mock
 
 import histoloop
-from histoloop.training.learner import Learner
 from parts.bench import Bench, clocked
 from parts.interfaces import Job, Other, some_slides
 
@@ -13,7 +12,7 @@ _TIMED_STEPS = 12
 
 
 def rows(bench: Bench):
-    for count, steps in bench.size(((3, 10), (32, 60)), ((2, 2),)):
+    for count, steps in bench.size(((2, 5), (16, 50)), ((2, 2),)):
         slides = some_slides(bench, "kidney/train", count)
         job = Job("train", "TrainNetwork", slides, {"steps": steps}, "new.model")
         loop = bench.peer("timm", "torch_loop", slides, bench.model, steps, bench.scratch() / "new")
@@ -27,17 +26,20 @@ class _Recorded(Exception):
 
 
 def _steps_alone(bench: Bench, slides: Path, steps: int) -> float:
-    """Record the steps of a training without taking them, and then take some on their own."""
-    calls = []
+    """Gather a training's batches without learning from them, and then step on some in memory."""
+    from histoloop.training.descent import Descent
 
-    def record(learner, *arguments) -> None:
-        calls.append((learner, *arguments))
-        learner.steps += 1
+    step, calls, results = Descent.step, [], []
+
+    def record(*call):
+        calls.append(call)
+        # The first step warms the network up, and its result stands in for the others'.
+        results.append(results[0] if results else step(*call))
         if len(calls) == steps:
             raise _Recorded
+        return results[-1]
 
-    with mock.patch.object(Learner, "step", record), suppress(_Recorded):
+    with mock.patch.object(Descent, "step", record), suppress(_Recorded):
         histoloop.train(slides, output=bench.scratch() / "new.model", steps=steps, device="cpu")
     chosen = calls[:: max(1, steps // _TIMED_STEPS)]
-    Learner.step(*chosen[0])
-    return clocked(lambda: [Learner.step(*call) for call in chosen]).seconds * steps / len(chosen)
+    return clocked(lambda: [step(*call) for call in chosen]).seconds * steps / len(chosen)

@@ -17,7 +17,15 @@ _SCRIPT = "a plain script"
 
 
 def rows(bench: Bench):
-    for count in (100, bench.size(25_000, 500)) if bench.has_server else ():
+    return _rows(bench, bench.size((100, 15_000), (100,)))
+
+
+def largest(bench: Bench):
+    return _rows(bench, bench.size((100_000,), (1000,)))
+
+
+def _rows(bench: Bench, counts: tuple[int, ...]):
+    for count in counts if bench.has_server else ():
         transfer = _Transfer(bench, drawn(bench, "aperio", count, 25))
         yield transfer.importing(f"`import-annotations`, {count:,} outlines from Aperio")
         yield transfer.exporting(f"`export-annotations`, {count:,} outlines to Aperio")

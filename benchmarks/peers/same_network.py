@@ -33,8 +33,9 @@ def _openvino(model: Path):
     import openvino
 
     core = openvino.Core()
-    graph = core.read_model(zipfile.ZipFile(model).read("model.onnx"))
-    compiled = core.compile_model(graph, "CPU")
+    archive = zipfile.ZipFile(model)
+    quickest = "model-int8.onnx" if "model-int8.onnx" in archive.namelist() else "model.onnx"
+    compiled = core.compile_model(core.read_model(archive.read(quickest)), "CPU")
     return lambda batch: compiled(batch.numpy())[0]
 
 
