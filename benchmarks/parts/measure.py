@@ -16,7 +16,7 @@ from parts import ceilings
 from parts.bench import Bench
 from parts.interfaces import Job, Other, some_slides
 
-_PEER_TILES = 2
+_PEER_TILES = 5
 
 
 def rows(bench: Bench):

@@ -5,6 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 import histoloop
+from histoloop.training.descent import Descent
 from parts.bench import Bench, clocked
 from parts.interfaces import Job, Other, some_slides
 
@@ -27,8 +28,6 @@ class _Recorded(Exception):
 
 def _steps_alone(bench: Bench, slides: Path, steps: int) -> float:
     """Gather a training's batches without learning from them, and then step on some in memory."""
-    from histoloop.training.descent import Descent
-
     step, calls, results = Descent.step, [], []
 
     def record(*call):

@@ -22,7 +22,7 @@ from histoloop.measuring.pixel_runs import working_grid
 from histoloop.measuring.stains import VECTORS
 from histoloop.slides.opening import open_slide
 
-TILE_PX = 2048
+TILE_PX = 1024
 
 
 def measure(slide, areas) -> float:
@@ -66,11 +66,13 @@ def main(path: Path, count: int) -> None:
         for area in (shape.geometry for shape in layer.shapes if shape.geometry.area):
             tiles.setdefault(tuple(at // TILE_PX for at in area.bounds[:2]), []).append(area)
     chosen, left = list(tiles.values())[:count], list(tiles.values())[count:]
+    # The first tile also pays for HistomicsTK's own imports, so it does not set the rate.
+    measure(slide, chosen.pop(0))
+    started = time.perf_counter()
     for areas in chosen:
-        started = time.perf_counter()
         measure(slide, areas)
-    # The first tile also pays for HistomicsTK's own imports.
-    print((time.perf_counter() - started) * sum(map(len, left)) / len(chosen[-1]))
+    each = (time.perf_counter() - started) / max(1, sum(map(len, chosen)))
+    print(each * sum(map(len, left)))
 
 
 if __name__ == "__main__":
