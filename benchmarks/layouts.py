@@ -152,15 +152,9 @@ def get_region(path: Path, mpp: float) -> None:
 
 
 def seconds(run: Callable[[], None]) -> float:
-<<<<<<< HEAD
-    """The best of up to five runs, or of as many as take half a second."""
-    taken = []
-    while len(taken) < 5 and sum(taken) < 0.5:
-=======
     """The best of two to nine runs: as many as take half a second."""
     taken = []
     while len(taken) < 2 or (len(taken) < 9 and sum(taken) < 0.5):
->>>>>>> layouts
         started = time.process_time()
         run()
         taken.append(time.process_time() - started)
