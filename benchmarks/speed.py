@@ -13,7 +13,19 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from parts import conversions, measure, runtimes, score, segment, start, studies, train, transfer
+from parts import (
+    clicks,
+    conversions,
+    layouts,
+    measure,
+    runtimes,
+    score,
+    segment,
+    start,
+    studies,
+    train,
+    transfer,
+)
 from parts.bench import Bench
 from parts.tables import Part, Results
 
@@ -31,6 +43,10 @@ DEFAULT = (
     Part("raters", JOBS, studies.raters),
     Part("ceilings", "Segmenting against its ceilings", segment.against_ceilings),
     Part("peers", "Segmenting against peers", segment.against_peers),
+    Part("layouts", "Reading each layout, in level-0 Mpx/s", layouts.rows),
+    Part("clicks", "From a click to its layer", clicks.rows),
+    Part("feeding", "Feeding the network", train.feeding),
+    Part("precision", "Precision", runtimes.precisions),
 )
 ON_REQUEST = (
     Part("more-peers", "Segmenting against peers", segment.against_more_peers),
@@ -40,6 +56,7 @@ ON_REQUEST = (
     Part("glomeruli", JOBS, studies.glomeruli),
     Part("wedge", JOBS, studies.wedge),
     Part("memory", "Memory of segmenting", segment.memory),
+    Part("many-slides", "Training on many slides", train.many_slides),
     Part("gpu", "Segmenting on a GPU", segment.gpu),
     Part("runtimes", "Runtimes", runtimes.rows),
     Part("convert-peers", "Converting against peers", conversions.against_peers),

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
-from archive import Person, serving
+from archive import Archive, Person, serving
 from timing import Run, timed
 
 COMMAND = (sys.executable, "-m", "histoloop")
@@ -69,10 +69,14 @@ class Bench:
         return python and self.repeated(lambda: timed(*command, limit_s=limit_s))
 
     @cached_property
-    def person(self) -> Person:
-        """A user of a DSA that runs on the same cores."""
+    def archive(self) -> Archive:
+        """A DSA that runs on the same cores."""
         home = self.stack.enter_context(tempfile.TemporaryDirectory())
-        person = Person(self.stack.enter_context(serving(Path(home) / "home")))
+        return self.stack.enter_context(serving(Path(home) / "home"))
+
+    @cached_property
+    def person(self) -> Person:
+        person = Person(self.archive)
         os.environ["GIRDER_API_KEY"] = person.key
         return person
 

@@ -15,8 +15,12 @@ from shapely import Geometry
 from histoloop import read_model
 from histoloop.core.grid import Window
 from histoloop.core.threads import core_count
+from histoloop.inference.ground import Ground
+from histoloop.inference.tiles import Engine, predict_tiles
+from histoloop.models.cpu import OpenVinoPredictor
 from histoloop.models.runtime import load_predictor
 from histoloop.slides.opening import open_slide
+from histoloop.slides.tissue import map_tissue
 from parts.bench import Bench
 from parts.interfaces import Other
 
@@ -67,6 +71,20 @@ def network(bench: Bench, model: Path, slide: Path, tissue: Geometry) -> float:
         return max(rates)
 
     return pixels / bench.once(("rate", loaded.graph), rate)
+
+
+def pixels_run(model: Path, slide: Path, tissue: Geometry) -> float:
+    """How many pixels the network is given, with halos and glass, for each pixel of tissue."""
+    card, opened, given = read_model(model).card, open_slide(slide), []
+
+    def count(pixels):
+        given.append(pixels.shape[0] * pixels.shape[1])
+        return np.zeros((card.channel_count, *np.floor_divide(pixels.shape[:2], card.stride)))
+
+    engine = Engine(card, count, core_count(), OpenVinoPredictor.tiling)
+    for _ in predict_tiles(opened, engine, Ground(opened.extent(), map_tissue(opened))):
+        pass
+    return sum(given) * card.mpp**2 / (tissue.area * opened.pixel_size.area)
 
 
 def parsing(bench: Bench, *files: Path) -> Other:

@@ -18,6 +18,7 @@ def stand_by() -> None:
     gc.disable()
     for name in _USUAL:
         import_module(f"histoloop.{name}")
+    import_module("histoloop.models.cpu").openvino_core()
     gc.freeze()
     gc.enable()
     if line := sys.stdin.readline():

@@ -3,8 +3,8 @@
 import platform
 import sys
 from collections.abc import Callable
+from functools import cache
 from queue import SimpleQueue
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,18 @@ from histoloop.models.tiling import Tiling
 # Each stream holds one tile's activations, so more cores share streams rather than add memory.
 _MAX_STREAMS = 2
 HAS_INTEGER_KERNELS = platform.machine().lower() in ("x86_64", "amd64")
+SETTINGS: dict[str, object] = {
+    # Pinned threads would collide with the readers, and with other jobs.
+    "ENABLE_CPU_PINNING": False,
+    # Kernels are kept for each input shape; the default of 5,000 grows to hundreds of MiB.
+    "CPU_RUNTIME_CACHE_CAPACITY": "400",
+}
+FULL_PRECISION = {"INFERENCE_PRECISION_HINT": "f32"}
 
 
-def _import_openvino() -> ModuleType:
-    """Import the runtime without its model converter, which reports every import over the net."""
+@cache
+def openvino_core() -> Any:
+    """The runtime, imported without its model converter, which reports every import over the net."""
     converter = "openvino.tools.ovc"
     modules: dict[str, Any] = sys.modules
     # A None entry makes the import fail, which openvino takes as "not installed".
@@ -31,8 +39,10 @@ def _import_openvino() -> ModuleType:
     finally:
         if blocked:
             del modules[converter]
-    runtime: ModuleType = openvino
-    return runtime
+    core = openvino.Core()
+    # This loads the processor's kernels, so that a process that stands by has them ready.
+    core.get_versions("CPU")
+    return core
 
 
 class OpenVinoPredictor:
@@ -45,15 +55,8 @@ class OpenVinoPredictor:
 
     def __init__(self, model: Model, threads: int) -> None:
         streams = min(threads, _MAX_STREAMS)
-        settings = {
-            "NUM_STREAMS": str(streams),
-            "INFERENCE_NUM_THREADS": threads,
-            # Pinned threads would collide with the readers, and with other jobs.
-            "ENABLE_CPU_PINNING": False,
-            # Kernels are kept for each input shape; the default of 5,000 grows to hundreds of MiB.
-            "CPU_RUNTIME_CACHE_CAPACITY": "400",
-        }
-        core = _import_openvino().Core()
+        settings = SETTINGS | {"NUM_STREAMS": str(streams), "INFERENCE_NUM_THREADS": threads}
+        core = openvino_core()
         graph = (model.integer_graph if HAS_INTEGER_KERNELS else None) or model.graph
         self._requests: SimpleQueue[Any] = SimpleQueue()
         try:
@@ -78,7 +81,6 @@ class OpenVinoPredictor:
 
 def exact_runner(graph: bytes) -> Callable[[Pixels], list[Floats]]:
     """Every output of a graph, in full precision."""
-    core = _import_openvino().Core()
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
-    compiled = core.compile_model(core.read_model(graph), "CPU", settings)
+    core = openvino_core()
+    compiled = core.compile_model(core.read_model(graph), "CPU", SETTINGS | FULL_PRECISION)
     return lambda pixels: list(compiled(pixels[None], share_outputs=True).values())

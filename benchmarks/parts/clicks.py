@@ -4,17 +4,14 @@ Our share of the wait runs from when the worker takes the job until it reports s
 of the plugin's work, with its start and exit, and a little of the worker's own.
 """
 
-import argparse
-import statistics
-import sys
-import tempfile
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-
-from archive import RUNNING, SUCCESS, Archive, Person, serving
+from archive import RUNNING, SUCCESS, Archive, Person
+from parts import slides
+from parts.bench import Bench
+from parts.tables import seconds
 from viewer import POLYGONS, browsing
 
 SIDE_PX = 2048
@@ -31,7 +28,21 @@ class Click(NamedTuple):
         return self.ours_s / self.wait_s
 
 
-def clicks(archive: Archive, slide: Path, model: Path, repeats: int = REPEATS) -> list[Click]:
+def rows(bench: Bench):
+    results = _clicks(
+        bench.archive, slides.gigapixel(bench).path, bench.model, bench.size(REPEATS, 1)
+    )
+    middle = sorted(results, key=lambda click: click.share)[len(results) // 2]
+    for label, click in (("The first on a slide", results[0]), ("The median", middle)):
+        yield {
+            "Click": label,
+            "Wait": seconds(click.wait_s),
+            "Ours": seconds(click.ours_s),
+            "Share": f"{click.share:.0%}",
+        }
+
+
+def _clicks(archive: Archive, slide: Path, model: Path, repeats: int) -> list[Click]:
     """Each is on a new box, along the slide's middle. The first is the first job on that slide."""
     person = Person(archive)
     item = person.upload(slide)["itemId"]
@@ -79,19 +90,3 @@ def _lifetime(job: dict) -> float:
     }
     # The server sometimes loses a job's start, which the worker then reports again, too late.
     return after[SUCCESS] - (after[RUNNING] if after[RUNNING] < _RESTART_S else 0)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="a model from accuracy.py")
-    parser.add_argument("slide", type=Path, help="a large slide of solid tissue, from speed.py")
-    given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as work, serving(Path(work) / "home") as archive:
-        results = clicks(archive, given.slide, given.model)
-    for click in results:
-        print(f"{click.wait_s:.2f} s, of which ours {click.ours_s:.2f} s ({click.share:.0%})")
-    print(f"Median share: {statistics.median(click.share for click in results):.0%}")
-
-
-if __name__ == "__main__":
-    main()

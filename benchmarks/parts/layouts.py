@@ -1,4 +1,4 @@
-"""Time the reading of each slide layout: layouts.py DATA [WIDTH HEIGHT].
+"""Time the reading of each slide layout.
 
 Each layout holds the same real tissue at 0.25 µm/px and is opened and read whole, in windows of
 1,280 px. Figures are level-0 Mpx per second of processor time, on one thread.
@@ -6,8 +6,6 @@ Each layout holds the same real tissue at 0.25 µm/px and is opened and read who
 """
 
 import importlib
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -22,13 +20,13 @@ import pydicom
 import simplejpeg
 import tifffile
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-
 from big_slide import BLOCK_PX, MPP, tissue_blocks
 from histoloop.core.grid import Window
 from histoloop.slides.jpeg2000 import reduced_stream
 from histoloop.slides.opening import open_slide
 from multifile import write_dicom
+from parts.bench import Bench
+from parts.tables import ratio
 
 WINDOW_PX = 1280
 TILES = {"tile": (256, 256)}
@@ -181,16 +179,13 @@ def measure(data: Path, work: Path, width: int = 10_240, height: int = 2560) -> 
     return rows
 
 
-def main(data: str, *size: str) -> None:
-    with tempfile.TemporaryDirectory() as work:
-        rows = measure(Path(data), Path(work), *map(int, size))
-    print("| Layout | Ours | `getRegion` | Decoder alone |\n|---|---|---|---|")
-    for layout, own, peer, decoder in rows:
-        print(
-            f"| {layout} | {own:,.0f} | {peer:,.0f} ({own / peer:.1f}x) "
-            f"| {decoder:,.0f} ({own / decoder:.0%}) |"
-        )
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def rows(bench: Bench):
+    for layout, own, peer, decoder in measure(bench.data, bench.scratch()):
+        yield {
+            "Layout": layout,
+            "Histoloop": f"{own:,.0f}",
+            "`getRegion`": f"{peer:,.0f}",
+            "Ratio": ratio(own / peer),
+            "Decoder alone": f"{decoder:,.0f}",
+            "Share": f"{own / decoder:.0%}",
+        }
