@@ -40,6 +40,7 @@ def against_ceilings(bench: Bench):
         run = _ours(bench, sample.path, model)
         start = _ours(bench, slides.speck(bench), slides.model(bench, network[0], "own"))
         slower, rest = max(decoding, predicting), run.seconds - start.seconds
+        extra = ceilings.pixels_run(model, sample.path, sample.tissue)
         yield _setting(sample, model) | {
             "Histoloop": seconds(run.seconds),
             "Start-up": seconds(start.seconds),
@@ -47,6 +48,10 @@ def against_ceilings(bench: Bench):
             "Network alone": seconds(predicting),
             "Share": f"{slower / run.seconds:.0%}",
             "Without start-up": f"{slower / rest:.0%}" if rest > 0 else "",
+            "Pixels run": f"{extra:.2f}x",
+            "Share, on those": f"{max(decoding, predicting * extra) / rest:.0%}"
+            if rest > 0
+            else "",
         }
 
 

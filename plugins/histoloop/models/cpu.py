@@ -29,7 +29,7 @@ FULL_PRECISION = {"INFERENCE_PRECISION_HINT": "f32"}
 
 @cache
 def openvino_core() -> Any:
-    """The runtime, imported without its model converter, which reports every import over the net."""
+    """The runtime, without its model converter, which reports every import over the net."""
     converter = "openvino.tools.ovc"
     modules: dict[str, Any] = sys.modules
     # A None entry makes the import fail, which openvino takes as "not installed".
