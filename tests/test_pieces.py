@@ -127,6 +127,17 @@ def test_a_gpu_with_no_room_at_all_is_named(demo, tmp_path, monkeypatch):
         segment(demo / "test/synthetic-6.tif", model=demo / "synthetic.model", output=tmp_path)
 
 
+def test_a_gpu_that_was_full_for_a_moment_is_tried_again(colour_model, monkeypatch):
+    monkeypatch.setattr("histoloop.models.gpu.restore_network", lambda _: torch.nn.Identity())
+    predictor = GpuPredictor(read_model(colour_model), "cpu")
+    answers, pixels = iter([None, np.ones((3, 192, 192))]), np.zeros((64, 64, 3), np.uint8)
+    predictor._answer = lambda _: next(answers)
+
+    with pytest.raises(MemoryError):
+        predictor(pixels)
+    assert predictor(pixels).all()
+
+
 def test_integers_give_the_outlines_of_the_plain_graph(demo, tmp_path):
     model = read_model(demo / "synthetic.model")
     write_model(tmp_path / "plain.model", model.card, model.graph, model.weights)

@@ -1,11 +1,17 @@
 """Many slides, slow readers, small devices and several processes."""
 
+import gc
 import itertools
+import os
+import socket
 import threading
+import weakref
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
+from multiprocessing import Pipe
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,11 +19,14 @@ import shapely
 import torch
 
 from histoloop import InputError, Recipe, read_model, train
+from histoloop.core.background import pause
 from histoloop.core.truth import Lesson, Truth
 from histoloop.models.networks import build_network
 from histoloop.slides.opening import open_slide
 from histoloop.training.descent import Descent, Task
 from histoloop.training.example import Example
+from histoloop.training.gaps import Gaps
+from histoloop.training.learner import Learner
 from histoloop.training.patches import Patches
 from histoloop.training.rota import rota
 from histoloop.training.split import hold_out
@@ -84,6 +93,22 @@ def test_a_timed_training_does_not_wait_for_a_slide_that_is_slow_to_come():
         everyone = next(sources for sources in turns if len(sources) == 30)
 
     assert early <= {8, 9, 10} and {source.index for source in everyone} == set(range(30))
+
+
+def test_a_stopped_training_does_not_wait_for_its_slides():
+    started, fetched = threading.Event(), []
+
+    def fetch(index):
+        started.set()
+        pause(2)
+        fetched.append(index)
+        return Opened(index, set())
+
+    cohort = SimpleNamespace(examples=range(3), seed=0, open=fetch, batch=None)
+    with closing(Supply(cohort, size=2, readers=1, repeatable=True)):
+        assert started.wait(60)
+
+    assert not fetched
 
 
 def test_a_large_cohort_holds_out_a_dozen_slides(example):
@@ -159,6 +184,57 @@ def test_a_gpu_short_of_memory_gets_smaller_batches(folder, monkeypatch):
         train(folder, **options)
 
 
+def learner_of(example, card):
+    network = build_network("small", card.channel_count)
+    return Learner(network, card, SMALL, Gaps([example], card, 64), "cpu", torch.get_num_threads())
+
+
+def test_memory_may_run_out_while_the_optimiser_sets_up(example, card, monkeypatch):
+    zeros_like, calls = torch.zeros_like, itertools.count()
+
+    def failing_once(*arguments, **options):
+        if next(calls) == 3:
+            raise torch.OutOfMemoryError
+        return zeros_like(*arguments, **options)
+
+    learner = learner_of(example, card)
+    monkeypatch.setattr(torch, "zeros_like", failing_once)
+    patches = Patches([example], card, SMALL, 0)
+    with closing(Supply(patches, size=4, readers=1, repeatable=True)) as supply:
+        learner.step(supply, 0)
+
+        assert learner.steps == 1 and len(supply.take().pixels) == 2
+
+
+def test_a_check_that_does_not_fit_is_made_in_parts(example, card, monkeypatch):
+    learner, answer, room = learner_of(example, card), Descent.answer, 1
+    checks = Patches([example], card, SMALL, 0).batches(1, 5, augment=False)
+    whole = learner.quality(checks)
+
+    def answer_if_there_is_room(descent, pixels):
+        if len(pixels) > room:
+            raise torch.OutOfMemoryError
+        return answer(descent, pixels)
+
+    monkeypatch.setattr(Descent, "answer", answer_if_there_is_room)
+
+    assert learner.quality(checks) == pytest.approx(whole, rel=0.01)
+    room = 0
+    with pytest.raises(InputError, match="ran out of memory"):
+        learner.quality(checks)
+
+
+def test_the_device_is_freed_for_scoring_without_a_garbage_collection(example, card):
+    gc.disable()
+    try:
+        with closing(learner_of(example, card)) as learner:
+            step = weakref.ref(learner._descent._descend)
+
+        assert step() is None
+    finally:
+        gc.enable()
+
+
 def test_two_processes_average_their_gradients_and_a_lost_one_is_reported(example, card):
     recipe = replace(SMALL, processes=2)
     tasks = list(map(task_of, Patches([example], card, recipe, 0).batches(2, 2, augment=True)))
@@ -176,6 +252,26 @@ def test_two_processes_average_their_gradients_and_a_lost_one_is_reported(exampl
 
     assert [result[0].item() for result in results] == pytest.approx(losses, rel=0.01)
     assert (shared - (first + second) / 2).norm() < 0.1 * (first - second).norm()
+
+
+def test_a_lost_process_is_noticed_while_the_others_wait_for_it(card, monkeypatch):
+    (stuck, its_end), (lost, gone) = Pipe(), Pipe()
+    pipes = iter([stuck, lost])
+    monkeypatch.setattr(Team, "_start", lambda *_: (Mock(), next(pipes)))
+    own = SimpleNamespace(step=lambda _: gone.close())
+
+    team = Team(card, replace(SMALL, processes=3), "cpu", threads=1)
+    with its_end, closing(team), pytest.raises(InputError, match="training processes ended"):
+        team.step(own, [Task(*torch.zeros(8))] * 3)
+
+
+def test_a_process_does_not_outlive_a_training_that_was_killed_while_starting(card):
+    with closing(Team(card, replace(SMALL, processes=2), "cpu", threads=1)) as team:
+        process, pipe = team._members[0]
+        with socket.socket(fileno=os.dup(pipe.fileno())) as end:
+            end.shutdown(socket.SHUT_WR)
+
+        assert process.wait(120) == 0
 
 
 def test_two_processes_train_a_model_that_finds_what_was_drawn(folder):

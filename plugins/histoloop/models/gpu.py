@@ -63,7 +63,8 @@ class GpuPredictor:
         view[:height, :width], view[height:], view[:, width:] = pixels, 255, 255
         logits = self._runner.submit(self._answer, canvas).result()
         if logits is None:
-            self._too_wide = side
+            # The smallest is always tried, or one bad moment would fail the rest of a folder.
+            self._too_wide = min(self._too_wide, max(side, 2 * CANVAS_STEP_PX))
             raise MemoryError
         return logits[:, : height // self._stride, : width // self._stride]
 

@@ -38,12 +38,13 @@ class Descent:
         from_scratch = card.training is not None and card.training.start == "random"
         if DESIGNS[card.network].is_light and not recipe.train_all_layers and not from_scratch:
             _freeze_slow_layers(network, card)
-        self._optimiser = self._new_optimiser()
         self.forget_shapes()
 
     def forget_shapes(self) -> None:
         """Be ready for batches of another size."""
-        self._optimiser.zero_grad()
+        self.network.zero_grad()
+        # One that ran out of memory in its first step is left with only part of its state.
+        self._optimiser = self._new_optimiser()
         self._descend = Replay(self._descend_once) if self._device == "cuda" else self._descend_once
 
     def join_team(self) -> None:
@@ -68,6 +69,10 @@ class Descent:
     @torch.no_grad()
     def answer(self, pixels: Tensor) -> Tensor:
         return self._logits(self.network.eval(), pixels.to(self._device))
+
+    def close(self) -> None:
+        """A recorded step holds its memory on the GPU, and it refers back to this object."""
+        del self._descend
 
     def _new_optimiser(self) -> torch.optim.Optimizer:
         network = self.network

@@ -21,6 +21,7 @@ from histoloop.training.team import Team
 
 # Batch statistics need two patches.
 _SMALLEST_BATCH = 2
+_NO_ROOM = "The GPU ran out of memory. Lower --patch-size, or use --device cpu."
 
 log = logging.getLogger(__name__)
 
@@ -63,11 +64,20 @@ class Learner:
     def quality(self, batches: Sequence[Batch]) -> float:
         # Held-out slides are taken to be outlined as thoroughly as the others.
         usual = torch.from_numpy(self._gaps.penalties().mean(0, keepdims=True))
-        return dice_on(batches, self._card, self._descent.answer, usual)
+        return dice_on(batches, self._card, self._answer, usual)
 
     def close(self) -> None:
         if self._team:
             self._team.close()
+        self._descent.close()
+
+    def _answer(self, pixels: Tensor) -> Tensor:
+        """A check has only the memory that the recorded step leaves over."""
+        with suppress(torch.OutOfMemoryError):
+            return self._descent.answer(pixels).cpu()
+        if len(pixels) == 1:
+            raise InputError(_NO_ROOM)
+        return torch.cat([self._answer(half) for half in pixels.chunk(2)])
 
     def _step_alone(self, supply: Supply, progress: float) -> tuple[list[Batch], list[Tensor]]:
         while True:
@@ -75,9 +85,7 @@ class Learner:
             with suppress(torch.OutOfMemoryError):
                 return [batch], [self._descent.step(self._task(batch, progress)).cpu()]
             if (size := len(batch.pixels) // 2) < _SMALLEST_BATCH:
-                raise InputError(
-                    "The GPU ran out of memory. Lower --patch-size, or use --device cpu."
-                )
+                raise InputError(_NO_ROOM)
             log.info("The GPU has too little memory for that batch. Trying %d patches.", size)
             self._descent.forget_shapes()
             supply.halve()
@@ -97,5 +105,5 @@ def dice_on(
     sums = []
     for batch in batches:
         pixels, *targets = map(torch.from_numpy, batch[:5])
-        sums.append(loss_terms(card, answer(pixels).cpu(), Targets(*targets), penalties)[1])
+        sums.append(loss_terms(card, answer(pixels), Targets(*targets), penalties)[1])
     return float(soft_dice(torch.stack(sums).sum(0)))

@@ -4,11 +4,12 @@ import itertools
 import weakref
 from collections import deque
 from collections.abc import Generator
+from concurrent.futures import Future, wait
 from functools import partial
 
 import numpy as np
 
-from histoloop.core.background import Background
+from histoloop.core.background import Background, check_stop
 from histoloop.training.patches import Patches
 from histoloop.training.sources import Source
 
@@ -19,6 +20,7 @@ _FIRST_SLIDES = 8
 _OPENED_AHEAD = 2
 # Opening a slide and mapping its tissue costs about as much as reading this many patches.
 _PATCHES_PER_TURN = 64
+_LOOK_UP_EVERY_S = 0.1
 
 
 def rota(
@@ -43,10 +45,10 @@ def rota(
         needed, taken = places if repeatable else min(places, _FIRST_SLIDES), 0
         while True:
             while len(current) < needed or (len(current) < places and opening[0].done()):
-                current.append(opening.popleft().result())
+                current.append(_awaited(opening.popleft()))
             is_due = takes_turns and len(current) == places and taken >= _PATCHES_PER_TURN
             if is_due and (repeatable or opening[0].done()):
-                current.append(opening.popleft().result())
+                current.append(_awaited(opening.popleft()))
                 opening.append(opener.submit(partial(patches.open, next(coming))))
                 _retire(current.popleft())
                 taken = 0
@@ -55,6 +57,14 @@ def rota(
     finally:
         opener.stop()
         opener.join()
+
+
+def _awaited(opening: Future[Source]) -> Source:
+    """A training that is stopped must not wait for its slides to be fetched."""
+    while not wait([opening], _LOOK_UP_EVERY_S).done:
+        check_stop()
+    check_stop()
+    return opening.result()
 
 
 def _retire(source: Source) -> None:

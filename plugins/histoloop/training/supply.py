@@ -2,8 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
+from histoloop.core.background import Background
 from histoloop.core.threads import prefetch
 from histoloop.training.patches import Batch, Patches
 from histoloop.training.rota import rota
@@ -26,7 +26,7 @@ class Supply:
         self._fresh = prefetch(
             lambda turn: patches.batch(*turn, size), enumerate(self._rota), threads=readers
         )
-        self._collector = ThreadPoolExecutor(1)
+        self._collector = Background()
         self._coming = self._collector.submit(self._fresh.__next__)
         self._echoes: deque[Batch] = deque(maxlen=0 if repeatable else _MOST_TO_ECHO)
         self._batches: Iterator[Batch] = iter(self._next, None)
@@ -39,7 +39,8 @@ class Supply:
         self._batches = (half for batch in self._batches for half in batch.halves())
 
     def close(self) -> None:
-        self._collector.shutdown()
+        self._collector.stop()
+        self._collector.join()
         self._fresh.close()
         self._rota.close()
 

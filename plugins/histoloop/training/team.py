@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 
 import safetensors.torch
@@ -40,8 +40,10 @@ class Team:
 
     def assemble(self, own: Descent) -> None:
         with _explaining_losses():
+            # torch waits many minutes for one who never comes, so all answer a roll call first.
             for _, pipe in self._members:
-                pipe.recv_bytes()
+                pipe.send_bytes(b"ready")
+            self._replies()
             _join(own, 0, self.size, self._device, self._meeting)
 
     def step(self, own: Descent, tasks: Sequence[Task]) -> list[Tensor]:
@@ -51,10 +53,7 @@ class Team:
                     safetensors.torch.save({k: v.clone() for k, v in task._asdict().items()})
                 )
             result = own.step(tasks[0])
-            # A member's end shows on its pipe at once. Our own GPU would wait for it for ever.
-            others = [
-                safetensors.torch.load(pipe.recv_bytes())["result"] for _, pipe in self._members
-            ]
+            others = [safetensors.torch.load(reply)["result"] for reply in self._replies()]
             return [result.cpu(), *others]
 
     def close(self) -> None:
@@ -63,8 +62,18 @@ class Team:
             process.kill()
             process.wait()
         if distributed.is_initialized():
-            distributed.destroy_process_group()
+            # NCCL's orderly end would wait for what a lost process still owes.
+            distributed.distributed_c10d._abort_process_group()
         self._folder.cleanup()
+
+    def _replies(self) -> list[bytes]:
+        """A member's end shows on its pipe at once. The GPUs of all others wait for it for ever."""
+        pipes = [pipe for _, pipe in self._members]
+        replies: dict[Connection, bytes] = {}
+        while silent := [pipe for pipe in pipes if pipe not in replies]:
+            ready = wait(silent)
+            replies |= {pipe: pipe.recv_bytes() for pipe in silent if pipe in ready}
+        return [replies[pipe] for pipe in pipes]
 
     def _start(self, rank: int) -> tuple["subprocess.Popen[bytes]", Connection]:
         ours, theirs = Pipe()
@@ -106,8 +115,8 @@ def _follow(brief: Path, rank: int, pipe: Connection) -> None:
         torch.cuda.set_device(rank)
     network = build_network(card.network, card.channel_count, card.stride)
     descent = Descent(network, card, recipe, device)
-    with suppress(EOFError, BrokenPipeError):
-        pipe.send_bytes(b"ready")
+    with suppress(EOFError, ConnectionError):
+        pipe.send_bytes(pipe.recv_bytes())
         _join(descent, rank, recipe.processes, device, Path(meeting))
         while True:
             result = descent.step(Task(**safetensors.torch.load(pipe.recv_bytes())))
