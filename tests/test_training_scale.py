@@ -68,7 +68,8 @@ class Opened:
 
 def test_a_thousand_slides_take_turns_and_few_are_held_at_once():
     held, uses, most = set(), Counter(), 0
-    cohort = SimpleNamespace(examples=range(1000), seed=0, open=lambda index: Opened(index, held))
+    examples = [SimpleNamespace(objects={"red": SPOTS, "blue": []}, corrections=[])] * 1000
+    cohort = SimpleNamespace(examples=examples, seed=0, open=lambda index: Opened(index, held))
 
     with closing(rota(cohort, batch_size=64, repeatable=True)) as turns:
         for sources in itertools.islice(turns, 1000):
@@ -76,6 +77,22 @@ def test_a_thousand_slides_take_turns_and_few_are_held_at_once():
             most = max(most, len(held))
 
     assert len(uses) == 1000 and set(uses.values()) == {48} and most <= 52
+
+
+def test_the_few_slides_with_a_rare_class_or_with_corrections_are_always_open():
+    examples = [
+        SimpleNamespace(
+            objects={"red": SPOTS, "blue": SPOTS * (n < 3)}, corrections=SPOTS * (n == 7)
+        )
+        for n in range(200)
+    ]
+    cohort = SimpleNamespace(examples=examples, seed=0, open=lambda index: Opened(index, set()))
+
+    with closing(rota(cohort, batch_size=64, repeatable=True)) as turns:
+        opened = [{source.index for source in sources} for sources in itertools.islice(turns, 200)]
+
+    assert set.intersection(*opened) == {0, 1, 2, 7} and len(set.union(*opened)) == 200
+    assert set(map(len, opened)) == {48}
 
 
 def test_a_timed_training_does_not_wait_for_a_slide_that_is_slow_to_come():

@@ -3,19 +3,21 @@
 import itertools
 import weakref
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
 
 import numpy as np
 
 from histoloop.core.background import Background, check_stop
+from histoloop.training.example import Example
 from histoloop.training.patches import Patches
 from histoloop.training.sources import Source
 
 _OPEN_SLIDES = 48
 # With fewer to spare, a slide could come round again while its last batches are being read.
 _SPARE_SLIDES = 16
+_MOST_STAYING = 16
 _FIRST_SLIDES = 8
 _OPENED_AHEAD = 2
 # Opening a slide and mapping its tissue costs about as much as reading this many patches.
@@ -34,7 +36,8 @@ def rota(
     takes_turns = count > _OPEN_SLIDES + _SPARE_SLIDES
     places = _OPEN_SLIDES if takes_turns else count
     order = np.random.default_rng(patches.seed).permutation(count).tolist()
-    coming = itertools.cycle(order) if takes_turns else iter(order)
+    staying = _with_rare_lessons(patches.examples, order) if takes_turns else order
+    coming = itertools.chain(staying, itertools.cycle([i for i in order if i not in staying]))
     opener = Background()
     try:
         opening = deque(
@@ -50,13 +53,26 @@ def rota(
             if is_due and (repeatable or opening[0].done()):
                 current.append(_awaited(opening.popleft()))
                 opening.append(opener.submit(partial(patches.open, next(coming))))
-                _retire(current.popleft())
+                _retire(current[len(staying)])
+                del current[len(staying)]
                 taken = 0
             taken += batch_size
             yield tuple(current)
     finally:
         opener.stop()
         opener.join()
+
+
+def _with_rare_lessons(examples: Sequence[Example], order: Sequence[int]) -> list[int]:
+    """Slides that stay open, as a class or the corrections would else often be absent."""
+    having: dict[str | None, list[int]] = {}
+    for index in order:
+        kinds = {**examples[index].objects, None: examples[index].corrections}
+        for kind in filter(kinds.get, kinds):
+            having.setdefault(kind, []).append(index)
+    rare = [own for own in having.values() if len(own) * _OPEN_SLIDES < 2 * len(examples)]
+    in_turn = (index for row in itertools.zip_longest(*rare) for index in row if index is not None)
+    return list(dict.fromkeys(in_turn))[:_MOST_STAYING]
 
 
 def _awaited(opening: Future[Source]) -> Source:
