@@ -101,10 +101,10 @@ services:
       C_FORCE_ROOT: "1"
       TMPDIR: *scratch
       # Jobs reach Girder there, but neither database. They would otherwise share this network.
-      # They read slides in place, from Girder's own volume at the same path.
+      # Every image gets the mounts, whoever runs it, so there are none unless they are asked for.
       GIRDER_WORKER_DOCKER_RUN_OPTIONS: >-
         {"network": "${COMPOSE_PROJECT_NAME}_default",
-        "volumes": ["${COMPOSE_PROJECT_NAME}_files:/files:ro"], "environment":
+        "volumes": ${HISTOLOOP_JOB_MOUNTS:-[]}, "environment":
         {"HISTOLOOP_API_URL": "http://girder:8080/api/v1", "HISTOLOOP_FILES": "/files",
         "HISTOLOOP_SITE": "${HISTOLOOP_SITE:-http://127.0.0.1:${HISTOLOOP_PORT:-8080}}"}}
     networks: [stores]

@@ -12,7 +12,7 @@ wanted = {
     # Only the set-up needs it, so the server does not inherit it.
     "password": os.environ.pop("HISTOLOOP_ADMIN_PASSWORD"),
     "files": os.environ["HISTOLOOP_FILES"],
-    # Jobs read them as another user. Docker keeps the host's users out of the volume.
+    # Jobs that are given the volume read as another user. Docker keeps the host's users out of it.
     "permissions": "644",
     "image": os.environ["HISTOLOOP_IMAGE"],
     "settings": {

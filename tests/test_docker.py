@@ -28,6 +28,12 @@ def steps(verb, dockerfile=DOCKERFILE, **arguments):
     return [rest for word, rest in replay.instructions(dockerfile, arguments) if word == verb]
 
 
+def run_options():
+    """With the default of each variable that has one."""
+    text = SERVICES["worker"]["environment"]["GIRDER_WORKER_DOCKER_RUN_OPTIONS"]
+    return json.loads(re.sub(r"\$\{\w+:-([^${}]*)}", r"\1", text))
+
+
 def installed(program):
     return shutil.which(program) or pytest.skip(f"{program} is not installed")
 
@@ -94,21 +100,21 @@ def test_only_girder_is_published_and_only_on_loopback():
 
 
 def test_jobs_reach_girder_and_neither_database():
-    options = json.loads(SERVICES["worker"]["environment"]["GIRDER_WORKER_DOCKER_RUN_OPTIONS"])
-    network = options["network"].removeprefix("${COMPOSE_PROJECT_NAME}_")
+    network = run_options()["network"].removeprefix("${COMPOSE_PROJECT_NAME}_")
 
     on_it = [name for name, service in SERVICES.items() if network in service.get("networks", ())]
     assert on_it == ["girder"]
     assert SERVICES["girder"]["environment"]["HISTOLOOP_API_URL"].startswith("http://girder:")
 
 
-def test_jobs_may_read_and_not_write_the_files_of_the_server_that_they_believe():
-    options = json.loads(SERVICES["worker"]["environment"]["GIRDER_WORKER_DOCKER_RUN_OPTIONS"])
-    girder = SERVICES["girder"]
+def test_jobs_get_the_servers_files_only_on_request_and_only_to_read():
+    options, girder = run_options(), SERVICES["girder"]
+    (advised,) = re.findall(r"HISTOLOOP_JOB_MOUNTS='(.*)'", (ROOT / "docs/docker.md").read_text())
 
     for name in ("HISTOLOOP_API_URL", "HISTOLOOP_FILES"):
         assert options["environment"][name] == girder["environment"][name]
-    assert f"${{COMPOSE_PROJECT_NAME}}_{girder['volumes'][0]}:ro" in options["volumes"]
+    assert options["volumes"] == []
+    assert json.loads(advised) == [f"histoloop_{girder['volumes'][0]}:ro"]
 
 
 def test_compose_sets_what_the_start_script_reads():
