@@ -1,4 +1,4 @@
-"""The `girder` command, with a server that tells jobs where its files lie on the disk.
+"""Makes the server of `run_girder` tell jobs where its files lie on the disk.
 
 It runs in the server's environment. HISTOLOOP_FILES names the assetstore's folder. A path may name
 a patient, so it is added to a file's record only for whoever sends the key that is kept there.
@@ -13,7 +13,6 @@ from typing import Any
 
 import cherrypy
 from girder import events
-from girder.cli import main as girder
 from girder.exceptions import GirderException
 
 _KEY_HEADER, _KEY_FILE, _PLACE = "Histoloop-Path-Key", "path-key", "histoloopPlace"
@@ -37,14 +36,11 @@ def add_paths(event: Any, key: bytes) -> None:
 
 
 def install() -> None:
-    path = Path(os.environ["HISTOLOOP_FILES"]) / _KEY_FILE
+    if not (files := os.environ.get("HISTOLOOP_FILES")):
+        return
+    path = Path(files) / _KEY_FILE
     if not path.exists() or not path.read_bytes().strip():
         path.write_text(secrets.token_hex())
     key = path.read_bytes().strip()
     for route in ("file/:id", "item/:id/files"):
         events.bind(f"rest.get.{route}.after", "histoloop", lambda event: add_paths(event, key))
-
-
-if __name__ == "__main__":
-    install()
-    girder()
