@@ -4,6 +4,8 @@ import hashlib
 import os
 import re
 import shutil
+import subprocess
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -16,12 +18,14 @@ import requests
 from archive import ERROR, SUCCESS, Person
 from histoloop import InputError, SlidesFailed, rank, segment
 from histoloop.jobs import examples
-from histoloop.jobs.options import Scale, cases_in
+from histoloop.jobs.options import Scale, cases_in, load_model
 from histoloop.jobs.outlined import gather
 from histoloop.slides.opening import open_slide
 from histoloop.store import cache
+from histoloop.store.girder import slide_files
 from histoloop.store.girder.in_place import KEY_HEADER, path_of
-from support import disc, write_slide
+from multifile import write_dicom
+from support import disc, paint, write_slide
 from test_girder import move_a_point, multi_file_slides, truth_of
 from test_girder_faults import listening
 
@@ -120,6 +124,15 @@ def test_a_path_is_told_only_with_the_key_and_the_right_to_read(archive, person,
         assert str(archive.home) not in answer(user, sent)
 
 
+def test_the_repaired_server_starts_without_telling_paths(archive):
+    girder, *_ = archive.processes("run_girder.py")
+    command = [*psutil.Process(int(girder)).cmdline()[:2], "--help"]
+
+    result = subprocess.run(command, env={}, capture_output=True, text=True)
+
+    assert result.returncode == 0 and "serve" in result.stdout, result.stderr
+
+
 def test_only_the_very_file_of_the_named_server_is_read_in_place(tmp_path, monkeypatch):
     api, name = "http://girder/api/v1", hashlib.sha512(b"slide").hexdigest()
     monkeypatch.setenv("HISTOLOOP_API_URL", api + "/")
@@ -172,6 +185,42 @@ def test_any_other_slide_is_fetched_once_for_all_jobs(person, wire, colour_model
     (outcome,) = segment(wire.folder, model=colour_model, min_area_um2=2)
 
     assert wire.taken("/download") == [1 << 16] * 2 and outcome.counts["red"] == 1
+
+
+def test_a_model_is_kept_in_a_cache_on_another_disk(
+    person, wire, colour_model, tmp_path, monkeypatch
+):
+    if not os.access("/dev/shm", os.W_OK):
+        pytest.skip("There is no second disk.")
+    model = f"{wire.site}/#item/{person.upload(colour_model)['itemId']}"
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as elsewhere:
+        monkeypatch.setenv("HISTOLOOP_CACHE", elsewhere)
+        load_model(model)
+        first = wire.taken("/download")
+        load_model(model)
+
+    assert len(wire.taken("/download")) == len(first) - 1
+
+
+def test_a_dicom_slide_leaves_the_rest_of_its_folder_unread_if_its_names_allow(
+    archive, person, wire, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(slide_files, "_FEW_DICOM_ITEMS", 0)
+    monkeypatch.setattr(slide_files, "_OVERVIEW_PX", 300)
+    paths = {s: write_dicom(tmp_path / "shelf", s, paint(900, 700, []), 0.5) for s in "abcd"}
+    for level, path in enumerate(paths["d"]):
+        path.rename(path.with_stem(f"{'ade'[level]}-scattered"))
+    archive.import_folder(tmp_path / "shelf", person.study)
+    items = person.items(person.study)
+
+    def levels_and_items_read(name):
+        (case,) = cases_in(f"{wire.site}/#item/{items[name]['_id']}")
+        widths = [level.extent.width for level in AS_STATED.open(case).levels]
+        calls, wire.calls = wire.calls, []
+        return widths, len({call for call, _ in calls if re.search(r"item/\w+/files", call)})
+
+    assert levels_and_items_read("b-1.dcm") == ([900, 450, 225], 5)
+    assert levels_and_items_read("d-scattered.dcm") == ([900, 450, 225], 12)
 
 
 def test_a_changed_file_is_fetched_anew(archive, person, colour_model, tmp_path):

@@ -71,9 +71,11 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 @contextmanager
-def passing_copy(name: str, fetch: Callable[[Path], Path]) -> Iterator[Path]:
+def passing_copy(
+    name: str, fetch: Callable[[Path], Path], inside: Path | None = None
+) -> Iterator[Path]:
     """The file that `fetch` puts in a temporary folder. Errors call it by `name`."""
-    with tempfile.TemporaryDirectory(prefix="histoloop-") as folder:
+    with tempfile.TemporaryDirectory(prefix="histoloop-", dir=inside) as folder:
         path = fetch(Path(folder))
         try:
             yield path

@@ -27,7 +27,7 @@ _KEPT_S = 7 * 86_400
 
 def room_bytes() -> float:
     """What the cache may hold. Without one, the same goes for a job's own copies."""
-    disk = shutil.disk_usage(_folder() or tempfile.gettempdir())
+    disk = shutil.disk_usage(own_folder() or tempfile.gettempdir())
     return min(_limit_bytes() or _DEFAULT_LIMIT_BYTES, _MOST_OF_THE_DISK * disk.total)
 
 
@@ -42,16 +42,15 @@ def _limit_bytes() -> int:
 
 def workspace() -> "tempfile.TemporaryDirectory[str]":
     """A job's own folder, on the cache's disk."""
-    return tempfile.TemporaryDirectory(prefix="histoloop-", dir=_folder())
-
-
-def is_used() -> bool:
-    return _folder() is not None
+    return tempfile.TemporaryDirectory(prefix="histoloop-", dir=own_folder())
 
 
 def copy_of(key: str, path: Path, fetch: Callable[[Path], None]) -> None:
-    """Put the copy that has this key at `path`. Of jobs that lack it at once, one fetches it."""
-    if not (folder := _folder()):
+    """Put the copy that has this key at `path`. Of jobs that lack it at once, one fetches it.
+
+    It is kept only if `path` is on the cache's disk.
+    """
+    if not (folder := own_folder()):
         fetch(path)
     elif not _take(folder / key, path):
         from filelock import FileLock
@@ -68,7 +67,7 @@ def copy_of(key: str, path: Path, fetch: Callable[[Path], None]) -> None:
 
 def remembered(key: str, compute: Callable[[], str]) -> str:
     """A short text about the file that has this key."""
-    if not (folder := _folder()):
+    if not (folder := own_folder()):
         return compute()
     note = folder / f"{key}.note"
     with suppress(OSError):
@@ -80,7 +79,7 @@ def remembered(key: str, compute: Callable[[], str]) -> str:
     return text
 
 
-def _folder() -> Path | None:
+def own_folder() -> Path | None:
     """None if no copies are wanted, or if others could read them or plant their own."""
     if not _limit_bytes() or not hasattr(os, "geteuid"):
         return None

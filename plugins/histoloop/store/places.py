@@ -74,6 +74,7 @@ def as_file(location: Location) -> Iterator[Path]:
     if not is_address(location):
         yield Path(location)
         return
+    from histoloop.store import cache
     from histoloop.store.girder.contents import Contents
     from histoloop.store.girder.resources import resource_at
     from histoloop.store.girder.transfer import download
@@ -82,8 +83,9 @@ def as_file(location: Location) -> Iterator[Path]:
     if file.record.get("size", 0) > _FETCH_LIMIT_MIB << 20:
         raise InputError(f"{file.name} is larger than the limit of {_FETCH_LIMIT_MIB} MiB.")
     # A model is used again and again. A table is small, and may name patients.
-    fetch = Contents(file).put_in if file.name.endswith(".model") else partial(download, file)
-    with passing_copy(file.name, fetch) as path:
+    is_kept = file.name.endswith(".model")
+    fetch = Contents(file).put_in if is_kept else partial(download, file)
+    with passing_copy(file.name, fetch, cache.own_folder() if is_kept else None) as path:
         yield path
 
 

@@ -57,7 +57,7 @@ class Contents:
             with suppress(OSError):
                 path.symlink_to(self._in_place)
                 return path
-        if copies.is_used():
+        if copies.own_folder():
             key = self._cache_key(cache(partial(read_range, self.file)))
             copies.copy_of(key, path, partial(download_to, self.file))
         else:

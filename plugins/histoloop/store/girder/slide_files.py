@@ -1,12 +1,15 @@
 """The files that make up a slide on the server."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
+from itertools import chain, takewhile
 from pathlib import Path
+from typing import TypeAlias
 
 from histoloop.core.errors import InputError
 from histoloop.core.files import read_bytes
 from histoloop.core.grid import Window
+from histoloop.core.threads import REQUESTS_AT_ONCE, prefetch
 from histoloop.slides.companions import (
     DICOM_HEADER_BYTES,
     SLIDE_SUFFIXES,
@@ -25,6 +28,11 @@ FEATURES_FILE = "histoloop-features.parquet"
 
 _HAMAMATSU = (".vms", ".vmu")
 _INDEX_LIMIT_MIB = 64
+# Among so few, files with arbitrary names may lie together by chance.
+_FEW_DICOM_ITEMS = 32
+_OVERVIEW_PX, _LARGEST_STEP = 4096, 4.5
+
+_DicomFile: TypeAlias = tuple[Resource, DicomPart]
 
 
 class Neighbours:
@@ -32,18 +40,49 @@ class Neighbours:
 
     def __init__(self, folder: Resource) -> None:
         self.folder = folder
+        self._parts: dict[str, list[_DicomFile]] = {}
 
     @cached_property
     def items(self) -> dict[str, Resource]:
         return {item.id: item for item in self.folder.children("item")}
 
     @cached_property
-    def dicom(self) -> list[tuple[Resource, DicomPart]]:
+    def dicom(self) -> list[_DicomFile]:
         """Each DICOM file, with its place in its series."""
-        items = [item for item in self.items.values() if is_dicom(item)]
-        files = [file for item in items for file in item.children("file") if is_dicom(file)]
-        parts = [dicom_part(Contents(file).head(DICOM_HEADER_BYTES)) for file in files]
-        return [(file, part) for file, part in zip(files, parts, strict=True) if part]
+        items = filter(is_dicom, self.items.values())
+        return [*chain.from_iterable(prefetch(self._dicom_in, items, threads=REQUESTS_AT_ONCE))]
+
+    def series_of(self, file: Resource, item: Resource, width: int | None) -> list[_DicomFile]:
+        """Scanners name a slide's files alike, which spares its job the rest of a cohort.
+
+        `width` is that of its finest level, if the viewer knows it.
+        """
+        series = {part.series for own, part in self._dicom_in(item) if own.id == file.id}
+
+        def among(files: Iterable[_DicomFile]) -> list[_DicomFile]:
+            found = [(own, part) for own, part in files if part.series in series]
+            return sorted(found, key=lambda entry: (entry[0].record["itemId"], entry[0].id))
+
+        if width and len(ids := self._dicom_by_name) > _FEW_DICOM_ITEMS and item.id in ids:
+            at = ids.index(item.id)
+            near: list[_DicomFile] = []
+            for side in (ids[at:], ids[:at][::-1]):
+                near += chain(*takewhile(among, (self._dicom_in(self.items[i]) for i in side)))
+            if _is_pyramid({part.width for _, part in among(near)}, width):
+                return among(near)
+        return among(self.dicom) if series else []
+
+    @cached_property
+    def _dicom_by_name(self) -> list[str]:
+        items = sorted(filter(is_dicom, self.items.values()), key=lambda item: item.name)
+        return [item.id for item in items]
+
+    def _dicom_in(self, item: Resource) -> list[_DicomFile]:
+        if item.id not in self._parts:
+            files = filter(is_dicom, item.children("file"))
+            parts = [(file, dicom_part(Contents(file).head(DICOM_HEADER_BYTES))) for file in files]
+            self._parts[item.id] = [(file, part) for file, part in parts if part]
+        return self._parts[item.id]
 
 
 class SlideFiles:
@@ -129,17 +168,24 @@ class SlideFiles:
 
     def _levels(self) -> list[Resource]:
         """A DICOM slide's files, the finest first. The viewer may be showing a coarse one alone."""
-        chosen = self._chosen()
-        parts = self._neighbours.dicom if is_dicom(chosen) else []
-        series = {part.series for file, part in parts if file.id == chosen.id}
-        widest = self.shown_size[0] if series and self.shown_size else float("inf")
-        levels = [(f, part) for f, part in parts if part.series in series and part.width <= widest]
+        if not (is_dicom(chosen := self._chosen()) and is_dicom(self._item)):
+            return [chosen]
+        widest = self.shown_size[0] if self.shown_size else None
+        series = self._neighbours.series_of(chosen, self._item, widest)
+        levels = [(file, part) for file, part in series if not widest or part.width <= widest]
         return [file for file, _ in sorted(levels, key=lambda level: -level[1].width)] or [chosen]
 
 
 def is_dicom(resource: Resource) -> bool:
     source = resource.record.get("largeImage", {})
     return suffix_of(resource.name) == ".dcm" or "dicomSeriesUID" in source
+
+
+def _is_pyramid(widths: set[int], finest: int) -> bool:
+    """Whether levels of these widths lead from the finest to an overview without a gap."""
+    large = [own for own in widths if _OVERVIEW_PX < own <= finest]
+    has_next = (any(own / _LARGEST_STEP <= other < own for other in widths) for own in large)
+    return finest in widths and all(has_next)
 
 
 def _tree(source: Resource, folder: Path) -> Iterator[tuple[Path, Resource]]:
