@@ -7,13 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from histoloop import InputError, SlidesFailed, reporting_to, segment
+from histoloop import InputError, SlidesFailed, features, glomeruli, reporting_to, segment
 from histoloop.core import background
 from histoloop.core.progress import report
 from histoloop.core.threads import prefetch
 from histoloop.jobs import segment_here
 from histoloop.jobs.options import cases_in
 from histoloop.store.case import Case
+from histoloop.store.local import LocalCase
 from support import disc, write_slide
 
 STUCK_S = 30
@@ -180,3 +181,39 @@ def test_slides_that_are_done_do_not_load_the_network(tmp_path, colour_model, mo
     monkeypatch.setattr("histoloop.jobs.engines.load_predictor", None)
 
     assert cohort.segment(colour_model)[0].status == "already done"
+
+
+def test_features_reads_the_next_slides_layers_and_blames_the_right_slide(
+    tmp_path, colour_model, monkeypatch
+):
+    Cohort(tmp_path, "abc")
+    segment(tmp_path, model=colour_model)
+    read, open_slide, is_ahead = LocalCase.annotation_sets, LocalCase.open_slide, threading.Event()
+
+    def failing_on_b(case):
+        if case.name == "b.tif":
+            is_ahead.set()
+            raise InputError("b.tif is bad.")
+        return read(case)
+
+    def held_up(case, **scale):
+        assert is_ahead.wait(STUCK_S)
+        return open_slide(case, **scale)
+
+    monkeypatch.setattr(LocalCase, "annotation_sets", failing_on_b)
+    monkeypatch.setattr(LocalCase, "open_slide", held_up)
+    with pytest.raises(InputError, match=r"b\.tif is bad"):
+        features(tmp_path, output=tmp_path / "out.csv")
+
+    assert [f"{name}.tif" in (tmp_path / "out.csv").read_text() for name in "abc"] == [1, 0, 1]
+
+
+@pytest.mark.parametrize("step", ["fingerprint", "number_layer", "annotation_sets"])
+def test_glomeruli_asks_about_several_slides_at_once(tmp_path, monkeypatch, step):
+    Cohort(tmp_path, "a")
+    write_slide(tmp_path / "b.tif")
+    both, ask = threading.Barrier(2, timeout=STUCK_S), getattr(LocalCase, step)
+    monkeypatch.setattr(LocalCase, step, lambda *given: (both.wait(), ask(*given))[1])
+
+    with pytest.raises(InputError, match="No glomeruli are outlined"):
+        glomeruli(tmp_path, output=tmp_path / "study")

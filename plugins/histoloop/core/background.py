@@ -1,15 +1,17 @@
 """Work beside the calling thread, which alone reports progress and hears Ctrl-C."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, wait
 from contextvars import ContextVar
+from functools import partial
 from queue import SimpleQueue
 from threading import Event, Thread
 from typing import Any, TypeVar
 
 from histoloop.core.progress import report, reporting_to
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _RELAY_EVERY_S = 0.1
@@ -90,3 +92,18 @@ class Background:
         # Work that is complete is not thrown away.
         if fraction < 1:
             check_stop()
+
+
+def one_ahead(
+    work: Callable[[Item], Result], items: Iterable[Item]
+) -> Generator[Callable[[], Result], None, None]:
+    """For each item, a call that gives its result or raises. The next is worked on meanwhile."""
+    ahead = Background()
+    futures = (ahead.submit(partial(work, item)) for item in items)
+    try:
+        following = next(futures, None)
+        while current := following:
+            following = next(futures, None)
+            yield partial(ahead.wait_for, current)
+    finally:
+        ahead.stop()

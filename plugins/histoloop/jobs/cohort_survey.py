@@ -1,4 +1,4 @@
-"""Measuring a list of slides one after the other, with one slide's objects in memory at a time."""
+"""Measuring a list of slides one after the other, while the next one's layers are read."""
 
 import logging
 from collections.abc import Sequence
@@ -7,8 +7,9 @@ from dataclasses import asdict, dataclass, field
 import pandas as pd
 
 from histoloop.core import columns
+from histoloop.core.background import one_ahead
 from histoloop.core.errors import InputError, failures, quoted
-from histoloop.core.layers import name_key, spellings
+from histoloop.core.layers import Layer, name_key, spellings
 from histoloop.formats.tables.frames import records, slide_table, with_labels
 from histoloop.formats.tables.labels import Labels
 from histoloop.formats.tables.writing import TableWriter
@@ -45,9 +46,10 @@ class Survey:
 
     def run(self, cases: Sequence[Case]) -> None:
         """One bad slide does not stop the others. Raises InputError if none was measured."""
-        for number, case in enumerate(cases):
+        readers = one_ahead(lambda case: case.annotation_sets(), cases)
+        for number, (case, read) in enumerate(zip(cases, readers, strict=True)):
             try:
-                outcome = self._measure(number, case)
+                outcome = self._measure(number, case, self._census(case, read()))
             except InputError as error:
                 self.failed[case.name], outcome = str(error), "failed"
             finally:
@@ -74,8 +76,8 @@ class Survey:
     def _spellings(self) -> list[str]:
         return spellings([*self.classes, *(name for own in self._layers.values() for name in own)])
 
-    def _measure(self, number: int, case: Case) -> str:
-        if not (census := self._census(case)).classes:
+    def _measure(self, number: int, case: Case, census: Census) -> str:
+        if not census.classes:
             return self.left_out[case.name]
         slide = self.scale.open(case)
         self.scale.warn_if_unused(slide)
@@ -102,9 +104,9 @@ class Survey:
         self._layers[case.name] = [own.name for own in census.classes]
         return ", ".join(f"{len(own.found):,} {own.name}" for own in census.classes)
 
-    def _census(self, case: Case) -> Census:
+    def _census(self, case: Case, sets: dict[str, list[Layer]]) -> Census:
         """Each class gets the spelling that it first had in the cohort."""
-        sets, settings = case.annotation_sets(), self.settings
+        settings = self.settings
         needed = filter(
             None, (settings.reference_layer, settings.around, *settings.counted_together)
         )

@@ -4,6 +4,7 @@ import logging
 import re
 import secrets
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import shapely
@@ -13,6 +14,7 @@ from histoloop.core.errors import InputError, quoted
 from histoloop.core.geometry import polygons_of
 from histoloop.core.layers import name_key
 from histoloop.core.progress import report
+from histoloop.core.threads import REQUESTS_AT_ONCE, prefetch
 from histoloop.formats.tables.labels import column_key, read_labels
 from histoloop.glomerular.linking import Level, pieces_of
 from histoloop.glomerular.numbering import follow_outlines, profiles_of
@@ -35,8 +37,9 @@ log = logging.getLogger(__name__)
 
 def by_fingerprint(cases: Sequence[Case]) -> dict[str, Case]:
     found: dict[str, Case] = {}
-    for case in cases:
-        if (first := found.setdefault(case.fingerprint(), case)) is not case:
+    prints = prefetch(lambda case: case.fingerprint(), cases, threads=REQUESTS_AT_ONCE)
+    for case, fingerprint in zip(cases, prints, strict=True):
+        if (first := found.setdefault(fingerprint, case)) is not case:
             raise InputError(f"{first.name} and {case.name} are the same slide. Remove one.")
     return found
 
@@ -108,11 +111,13 @@ def read_outlines(
     """Bring the profiles up to date, and return the sections that people drew on each slide."""
     sections: dict[str, list[Geometry]] = {}
     seen: set[str] = set()
+    in_turn = [cases[slide] for biopsy in biopsies for slide in biopsy.slides]
+    outlines = prefetch(partial(_outlines, study), in_turn, threads=REQUESTS_AT_ONCE)
     for done, biopsy in enumerate(biopsies):
         report("Reading outlines", done / len(biopsies))
         current: list[Profile] = []
         for slide in biopsy.slides:
-            glomeruli, sections[slide], names = _outlines(study, cases[slide])
+            glomeruli, sections[slide], names = next(outlines)
             if len(current) + len(glomeruli) > _MOST_OUTLINES:
                 raise InputError(f"{biopsy.name} has over {_MOST_OUTLINES} outlines of glomeruli.")
             current += profiles_of(slide, glomeruli)

@@ -14,6 +14,7 @@ from shapely import Geometry
 from histoloop.core.errors import InputError, quoted
 from histoloop.core.files import read_bytes
 from histoloop.core.progress import report
+from histoloop.core.threads import REQUESTS_AT_ONCE, prefetch
 from histoloop.formats.tables.writing import write_sheets
 from histoloop.glomerular.link_table import link_table, read_labels
 from histoloop.glomerular.numbering import Label, correct, label_of, number_new, outlined_on
@@ -79,8 +80,13 @@ class OpenStudy:
 
     def _viewer_labels(self) -> list[Label]:
         labels = []
-        for slide, case in self.cases.items():
-            if kept := case.number_layer(self.study.id):
+        layers = prefetch(
+            lambda case: case.number_layer(self.study.id),
+            self.cases.values(),
+            threads=REQUESTS_AT_ONCE,
+        )
+        for (slide, case), kept in zip(self.cases.items(), layers, strict=True):
+            if kept:
                 self._layers[slide] = kept
                 shapes = kept.layer.shapes if kept.layer else ()
                 for ring in (own for own in shapes if MARK in own.properties):
