@@ -200,7 +200,7 @@ def train(
     # OpenMP reads this once. By default its threads spin for so long between operations that a
     # training on a busy computer takes many times longer.
     if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+        os.environ.setdefault("GOMP_SPINCOUNT", "20000")
     # torch takes seconds to load, so it waits until the input is known to be good.
     from histoloop.jobs.finishing import finish
     from histoloop.training.fitting import Budget, first_network, fit
