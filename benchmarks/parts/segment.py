@@ -1,7 +1,6 @@
 """From slide file to outline file, against the ceilings and against peers with the same network."""
 
 import json
-from itertools import product
 from pathlib import Path
 
 from big_slide import MPP
@@ -17,6 +16,7 @@ from timing import Run
 TIATOOLBOX, LAZYSLIDE, MONAI = PEERS = ("TIAToolbox", "LazySlide", "MONAI")
 TRAINED, TRAINED_FINE = ("trained", "own"), ("trained", "fine")
 NULL, NULL_FINE = ("null", "own"), ("null", "fine")
+_SETTINGS = ((1024, 0), (1024, 2), (2048, 0))
 
 
 def interfaces(bench: Bench):
@@ -79,7 +79,7 @@ def against_more_peers(bench: Bench):
 
 def peer_settings(bench: Bench):
     """The search for the defaults in the peers' scripts."""
-    for peer, tile, workers in product(PEERS, (1024, 2048), (0, 1, 2)):
+    for peer, tile, workers in ((peer, *own) for peer in PEERS for own in _SETTINGS):
         options = f"--tile={tile}", f"--workers={workers}"
         yield _race(bench, peer, slides.gigapixel(bench), TRAINED, *options)
 

@@ -30,7 +30,7 @@ class Wrapper:
 
 
 def main() -> None:
-    given = arguments(tile=1024, workers=1)
+    given = arguments(tile=1024, workers=0)
     card, slide = given.card, open_wsi(given.slide, store=None, reader="openslide")
     if given.mask:
         lazyslide.pp.find_tissues(slide, level=-1, detect_holes=False)

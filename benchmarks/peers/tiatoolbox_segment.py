@@ -39,7 +39,7 @@ class Wrapper(ModelABC):
 
 
 def main() -> None:
-    given = arguments(tile=1024, workers=1)
+    given = arguments(tile=2048, workers=0)
     card = given.card
     rcParam["torch_compile_mode"] = "disable"
     scale = {"units": "mpp", "resolution": card["mpp"]}
