@@ -15,9 +15,11 @@ from hypothesis import strategies as st
 from histoloop import SlidesFailed, read_model, segment
 from histoloop.core.grid import Window
 from histoloop.inference.pieces import Cutter
-from histoloop.models.cpu import OpenVinoPredictor
+from histoloop.jobs.engines import start_engine
+from histoloop.models.cpu import OpenVinoPredictor, openvino_core
 from histoloop.models.file import write_model
 from histoloop.models.gpu import GpuPredictor
+from histoloop.models.quantising import quantised
 from histoloop.models.tiling import Tiling
 from histoloop.outlines.rasterise import Stencil
 from support import GLASS, PINK, RED, disc, found, iou, write_slide
@@ -148,6 +150,25 @@ def test_integers_give_the_outlines_of_the_plain_graph(demo, tmp_path):
     plain, quick = (OpenVinoPredictor(m, 1) for m in (replace(model, integer_graph=None), model))
     assert not np.array_equal(plain(pixels), quick(pixels))
     assert agreement(tmp_path / "synthetic-6.json", demo / "found/synthetic-6.json") > 0.98
+
+
+def test_a_network_is_compiled_once_and_each_model_gets_its_own(demo, tmp_path, monkeypatch):
+    monkeypatch.setenv("HISTOLOOP_CACHE", str(tmp_path))
+    model = read_model(demo / "synthetic.model")
+    pixels = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    other = replace(model, integer_graph=quantised(model.graph, [pixels]))
+    expected = [OpenVinoPredictor(own, 1)(pixels) for own in (model, other)]
+
+    def answers():
+        return [
+            start_engine(own, device="cpu", threads=1).predictor(pixels) for own in (model, other)
+        ]
+
+    first = answers()
+    monkeypatch.setattr(type(openvino_core()), "compile_model", None)
+
+    assert np.array_equal(first, expected) and np.array_equal(answers(), expected)
+    assert not np.array_equal(*expected)
 
 
 WITHOUT_VNNI = """

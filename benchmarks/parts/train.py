@@ -106,7 +106,7 @@ def _steps_alone(bench: Bench, slides: Path, steps: int) -> float:
             raise _Recorded
         return results[-1]
 
-    with mock.patch.object(Descent, "step", record), suppress(_Recorded):
+    with mock.patch.multiple(Descent, step=record, close=lambda _: None), suppress(_Recorded):
         histoloop.train(slides, output=bench.scratch() / "new.model", steps=steps, device="cpu")
     chosen = calls[:: max(1, steps // _TIMED_STEPS)]
     return clocked(lambda: [step(*call) for call in chosen]).seconds * steps / len(chosen)

@@ -74,7 +74,7 @@ def traced(mask: np.ndarray, step: float):
 
 
 def main() -> None:
-    given = arguments(tile=1024, workers=2)
+    given = arguments(tile=1024, workers=0)
     found, step = labels(given)
     features = [
         {"type": "Feature", "geometry": area, "properties": {"classification": entry["name"]}}

@@ -4,13 +4,15 @@ import gc
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 gc.disable()
 for path in map(Path, sys.argv[1:]):
     if path.suffix == ".xml":
         from lxml import etree
 
-        parsed = etree.parse(path, etree.XMLParser(remove_blank_text=True, collect_ids=False))
+        # Without a tree, which takes longer to build than a whole conversion does.
+        parsed = etree.parse(path, etree.XMLParser(target=SimpleNamespace(close=int)))
     elif path.suffix == ".csv":
         import pandas as pd
 

@@ -1,11 +1,13 @@
 """Running a model's graph on the processor, with OpenVINO."""
 
+import hashlib
+import io
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -25,6 +27,9 @@ SETTINGS: dict[str, object] = {
     "CPU_RUNTIME_CACHE_CAPACITY": "400",
 }
 FULL_PRECISION = {"INFERENCE_PRECISION_HINT": "f32"}
+
+Keeper: TypeAlias = Callable[[str, Callable[[], bytes]], bytes]
+"""Gives the bytes that have a key, and makes them only if it has not kept them."""
 
 
 @cache
@@ -53,14 +58,13 @@ class OpenVinoPredictor:
 
     tiling = Tiling(tile_px=1536, step_px=192, call_px=60_000)
 
-    def __init__(self, model: Model, threads: int) -> None:
+    def __init__(self, model: Model, threads: int, keep: Keeper | None = None) -> None:
         streams = min(threads, _MAX_STREAMS)
         settings = SETTINGS | {"NUM_STREAMS": str(streams), "INFERENCE_NUM_THREADS": threads}
-        core = openvino_core()
-        graph = (model.integer_graph if HAS_INTEGER_KERNELS else None) or model.graph
+        integers = model.integer_graph if HAS_INTEGER_KERNELS else None
         self._requests: SimpleQueue[Any] = SimpleQueue()
         try:
-            compiled = core.compile_model(core.read_model(graph), "CPU", settings)
+            compiled = _compiled(integers or model.graph, settings, keep if integers else None)
             for _ in range(streams):
                 self._requests.put(compiled.create_infer_request())
             shape = self(np.zeros((ALIGNMENT_PX, ALIGNMENT_PX, 3), np.uint8)).shape
@@ -79,8 +83,21 @@ class OpenVinoPredictor:
         return logits
 
 
+def _compiled(graph: bytes, settings: Mapping[str, object], keep: Keeper | None = None) -> Any:
+    """Compiling a graph in integers takes a third of a small job, and loading it a twentieth."""
+    core = openvino_core()
+    if not keep:
+        return core.compile_model(core.read_model(graph), "CPU", settings)
+    facts = [
+        core.get_property("CPU", key) for key in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
+    ]
+    build = core.get_versions("CPU")["CPU"].build_number
+    key = hashlib.sha256(graph + repr([facts, build, settings]).encode()).hexdigest()
+    blob = keep(key, lambda: _compiled(graph, settings).export_model().getvalue())
+    return core.import_model(io.BytesIO(blob), "CPU", settings)
+
+
 def exact_runner(graph: bytes) -> Callable[[Pixels], list[Floats]]:
     """Every output of a graph, in full precision."""
-    core = openvino_core()
-    compiled = core.compile_model(core.read_model(graph), "CPU", SETTINGS | FULL_PRECISION)
+    compiled = _compiled(graph, SETTINGS | FULL_PRECISION)
     return lambda pixels: list(compiled(pixels[None], share_outputs=True).values())

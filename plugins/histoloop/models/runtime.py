@@ -6,6 +6,7 @@ from typing import Literal, Protocol, TypeAlias
 
 from histoloop.core.arrays import Floats, Pixels
 from histoloop.core.errors import InputError
+from histoloop.models.cpu import Keeper, OpenVinoPredictor
 from histoloop.models.file import Model
 from histoloop.models.tiling import Tiling
 
@@ -35,14 +36,14 @@ def resolve_device(device: Device) -> Literal["cpu", "cuda"]:
     return "cpu"
 
 
-def load_predictor(model: Model, *, device: Device, threads: int) -> Predictor:
+def load_predictor(
+    model: Model, *, device: Device, threads: int, keep: Keeper | None = None
+) -> Predictor:
     if resolve_device(device) == "cuda":
         from histoloop.models.gpu import GpuPredictor
 
         return GpuPredictor(model)
-    from histoloop.models.cpu import OpenVinoPredictor
-
-    return OpenVinoPredictor(model, threads)
+    return OpenVinoPredictor(model, threads, keep)
 
 
 def _driver_sees_a_gpu() -> bool:

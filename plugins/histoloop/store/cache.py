@@ -1,4 +1,4 @@
-"""Copies of a server's files, kept from one job to the next in a folder of the user's own.
+"""A server's files and compiled networks, kept from one job to the next in a private folder.
 
 A job reads a copy through a hard link, so another job may drop it from the cache at any time.
 """
@@ -63,6 +63,18 @@ def copy_of(key: str, path: Path, fetch: Callable[[Path], None]) -> None:
                 fetch(path)
                 with suppress(OSError):
                     _keep(path, folder / key)
+
+
+def kept(key: str, make: Callable[[], bytes]) -> bytes:
+    """What takes long to make, as a copy like any other."""
+
+    def write(path: Path) -> None:
+        path.write_bytes(make())
+
+    with suppress(OSError), workspace() as folder:
+        copy_of(key, path := Path(folder, "copy"), write)
+        return path.read_bytes()
+    return make()
 
 
 def remembered(key: str, compute: Callable[[], str]) -> str:
