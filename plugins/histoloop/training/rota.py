@@ -67,9 +67,9 @@ def _with_rare_lessons(examples: Sequence[Example], order: Sequence[int]) -> lis
     """Slides that stay open, as a class or the corrections would else often be absent."""
     having: dict[str | None, list[int]] = {}
     for index in order:
-        kinds = {**examples[index].objects, None: examples[index].corrections}
-        for kind in filter(kinds.get, kinds):
-            having.setdefault(kind, []).append(index)
+        for kind, areas in (*examples[index].objects.items(), (None, examples[index].corrections)):
+            if areas:
+                having.setdefault(kind, []).append(index)
     rare = [own for own in having.values() if len(own) * _OPEN_SLIDES < 2 * len(examples)]
     in_turn = (index for row in itertools.zip_longest(*rare) for index in row if index is not None)
     return list(dict.fromkeys(in_turn))[:_MOST_STAYING]
