@@ -60,7 +60,7 @@ def test_every_runtime_agrees_with_torch_and_a_wrong_one_is_caught(demo, where):
     if where == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU")
     model = read_model(demo / "synthetic.model")
-    pixels = open_slide(demo / "test/synthetic-6.tif").read(Window(300, 100, 1068, 868), 2)
+    pixels = open_slide(demo / "test/synthetic-6.tif").read(Window(300, 32, 1068, 800), 2)
     predictor = runtime.load_predictor(replace(model, integer_graph=None), device=where, threads=1)
 
     agreement = predictor(pixels).argmax(0) == exact_logits(model, pixels).argmax(0)

@@ -63,12 +63,15 @@ class _Rewrite:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self.nodes: list[NodeProto] = []
         self.constants = {part.name: numpy_helper.to_array(part) for part in graph.initializer}
+        # The exporter stores equal constants once, and refers to them by other names.
+        for node in graph.node:
+            if node.op_type == "Identity" and node.input[0] in self.constants:
+                self.constants[node.output[0]] = self.constants[node.input[0]]
 
     def stem(self, nodes: list[NodeProto], seen: dict[str, _Seen]) -> None:
         """The pixels are bytes already. Their padding turns black, which the halo hides."""
         by_kind = {node.op_type: node for node in nodes}
         zero, deviation = (self.constants[by_kind[k].input[1]].ravel() for k in ("Sub", "Div"))
-        self.nodes += [node for node in nodes if node.op_type == "Identity"]
         pixels = self._add("Cast", by_kind["Transpose"].input[0], to=onnx.TensorProto.FLOAT)
         levels = self._add(
             "Transpose", self._bytes(pixels, np.float32(1), np.uint8(0)), perm=[0, 3, 1, 2]
