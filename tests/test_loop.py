@@ -164,7 +164,7 @@ def test_a_partly_outlined_slide_is_noticed_and_the_rest_is_still_found(demo, tm
     write_layers(tmp_path / "synthetic-2.json", glomerulus=every)
     recipe = Recipe(patch_size=96, working_mpp=3, held_out=0)
 
-    card = train(tmp_path, output=tmp_path / "m.model", steps=130, seed=1, recipe=recipe)
+    card = train(tmp_path, output=tmp_path / "m.model", steps=130, seed=2, threads=1, recipe=recipe)
 
     partial, complete = (slide.outlined_share for slide in card.training.slides)
     assert partial < 0.5 and complete is None

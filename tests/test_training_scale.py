@@ -155,6 +155,18 @@ def test_while_the_reader_stalls_each_recent_batch_is_shown_in_its_other_orienta
     assert len({batch.pixels.tobytes() for batch in shown}) == 4
 
 
+def test_a_team_gets_a_fresh_batch_for_each_member_when_the_reader_is_ahead(example, card):
+    patches = Patches([example], card, SMALL, 0)
+
+    with closing(Supply(patches, size=2, readers=1, repeatable=False, per_step=3)) as supply:
+        turns = []
+        for _ in range(4):
+            supply._coming[-1].result()
+            turns += [supply.take().turn for _ in range(3)]
+
+    assert turns == [0] * 12
+
+
 def task_of(batch, turn=0):
     parts = *batch[:5], np.ones((len(batch.slide), 1), np.float32), turn, 0.5
     return Task(*(torch.from_numpy(np.asarray(part)) for part in parts))

@@ -123,7 +123,15 @@ def fit(
     repeatable = budget.deadline is None and device == "cpu"
     with (
         closing(Learner(network, card, recipe, gaps, device, threads)) as learner,
-        closing(Supply(patches, size=size, readers=readers, repeatable=repeatable)) as supply,
+        closing(
+            Supply(
+                patches,
+                size=size,
+                readers=readers,
+                repeatable=repeatable,
+                per_step=recipe.processes,
+            )
+        ) as supply,
     ):
         keeper = _Keeper(learner, card, output, on_save, checks if held_out else [])
         try:

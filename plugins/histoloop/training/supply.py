@@ -20,14 +20,16 @@ class Supply:
     That is data echoing (Choi et al. 2019). It follows the clock, so a repeatable run waits.
     """
 
-    def __init__(self, patches: Patches, *, size: int, readers: int, repeatable: bool) -> None:
+    def __init__(
+        self, patches: Patches, *, size: int, readers: int, repeatable: bool, per_step: int = 1
+    ) -> None:
         self.latest: deque[Batch] = deque(maxlen=_LATEST)
         self._rota = rota(patches, batch_size=size, repeatable=repeatable)
         self._fresh = prefetch(
             lambda turn: patches.batch(*turn, size), enumerate(self._rota), threads=readers
         )
         self._collector = Background()
-        self._coming = self._collector.submit(self._fresh.__next__)
+        self._coming = deque(self._collector.submit(self._fresh.__next__) for _ in range(per_step))
         self._echoes: deque[Batch] = deque(maxlen=0 if repeatable else _MOST_TO_ECHO)
         self._batches: Iterator[Batch] = iter(self._next, None)
 
@@ -45,9 +47,9 @@ class Supply:
         self._rota.close()
 
     def _next(self) -> Batch:
-        if self._coming.done() or len(self._echoes) < _FEWEST_TO_ECHO:
-            batch = self._coming.result()
-            self._coming = self._collector.submit(self._fresh.__next__)
+        if self._coming[0].done() or len(self._echoes) < _FEWEST_TO_ECHO:
+            batch = self._coming.popleft().result()
+            self._coming.append(self._collector.submit(self._fresh.__next__))
             self.latest.append(batch)
         else:
             batch = self._echoes.popleft()
