@@ -35,6 +35,14 @@ def iou(first, second):
     return first.intersection(second).area / first.union(second).area
 
 
+def is_direct(slide):
+    return slide.levels[0].reduced is not None
+
+
+def difference(first, second):
+    return np.abs(first.astype(int) - second).mean()
+
+
 def paint(width, height, areas=(), ground=PINK):
     """An image of (area, colour) pairs, later ones on top."""
     pixels = np.full((height, width, 3), ground, np.uint8)

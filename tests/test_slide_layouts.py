@@ -34,7 +34,7 @@ from histoloop.slides.opening import open_slide, scan_of
 from histoloop.slides.page import Page
 from histoloop.slides.synthetic import draw_biopsy
 from multifile import write_dicom
-from support import GLASS, SHARED, disc, needs_shared, paint
+from support import GLASS, SHARED, difference, disc, is_direct, needs_shared, paint
 
 PIXELS = np.ascontiguousarray(draw_biopsy(2, 1200, 800)[0][150:683, 250:951])
 TILES = {"tile": (128, 128)}
@@ -95,14 +95,6 @@ def decoded(monkeypatch):
 
     monkeypatch.setattr(Page, "decode", counting)
     return counts
-
-
-def is_direct(slide):
-    return slide.levels[0].reduced is not None
-
-
-def difference(first, second):
-    return np.abs(first.astype(int) - second).mean()
 
 
 def averaged(pixels, factor):

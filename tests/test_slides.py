@@ -16,7 +16,7 @@ from histoloop.slides.opening import open_slide, scan_of
 from histoloop.slides.pyramid_writer import write_pyramid
 from histoloop.slides.synthetic import draw_biopsy
 from histoloop.slides.tissue import map_tissue
-from support import GLASS, RED, SHARED, disc, needs_shared, paint
+from support import GLASS, RED, SHARED, difference, disc, is_direct, needs_shared, paint
 
 HALF_MICRON = {"resolution": (20_000, 20_000), "resolutionunit": "CENTIMETER"}
 
@@ -26,14 +26,6 @@ def biopsy(tmp_path_factory):
     path = tmp_path_factory.mktemp("slides") / "biopsy.tif"
     write_pyramid(path, draw_biopsy(1, 2403, 1601)[0], mpp=0.5)
     return path
-
-
-def is_direct(slide):
-    return slide.levels[0].reduced is not None
-
-
-def difference(first, second):
-    return np.abs(first.astype(int) - second).mean()
 
 
 def reference(path, window):
