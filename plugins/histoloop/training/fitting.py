@@ -115,8 +115,9 @@ def fit(
     seed, size = card.training.seed, recipe.batch_size or (32 if device == "cuda" else 8)
     # A run of a few steps should not spend longer on its checks than on learning.
     count = max(1, min(_CHECK_BATCHES, (budget.steps or _CHECK_BATCHES * 8) // 8))
-    checked = Patches(held_out or training[:_FEW_SLIDES], card, recipe, seed)
-    checks = checked.batches(count, min(size, _CHECK_BATCH_SIZE), augment=False)
+    checks = Patches(held_out or training[:_FEW_SLIDES], card, recipe, seed).batches(
+        count, min(size, _CHECK_BATCH_SIZE), augment=False
+    )
     gaps = Gaps(training, card, recipe.patch_px(card))
     patches = Patches(training, card, recipe, seed)
     readers = min(threads, _MOST_READERS) if device == "cuda" else 1 + threads // 8
